@@ -43,6 +43,7 @@ _SETTING_FLAGS: Final[dict[str, tuple[Any, str]]] = {
     "slots": (int, "How many attempts run at once."),
 }
 """The settings that every command also takes as flags, with their types and their help."""
+_FOR_EXECUTORS: Final = ("namespace", "store", "slots")
 _OUTCOMES: Final = {"deploy": "Nothing was stored", "approve": "It is still waiting"}
 """What to say after a list of problems, for the commands that are not about starting a run."""
 _SIGNALS: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -91,6 +92,15 @@ def command(
             try:
                 load = load_client_settings if is_client and not service else load_settings
                 settings = load(**given)
+                if (
+                    settings.url
+                    and not service
+                    and (unused := [n for n in _FOR_EXECUTORS if given[n]])
+                ):
+                    message = (
+                        f"--{unused[0]} has no effect at {settings.url}, whose operator sets it"
+                    )
+                    raise Refused("invalid", f"{message}. Leave it out.")
                 if not (settings.nats_url or "").startswith("ws"):
                     import_nats_without_aiohttp()
                 code = uvloop.run(_run_until_signal(body(settings, **arguments), service))

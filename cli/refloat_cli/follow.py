@@ -25,6 +25,7 @@ from refloat_cli.session import Session
 
 _EXIT_CODES: Final = {"failed": 1, "cancelled": 1, "rejected": 2}
 _CHECK_INTERVAL: Final = 0.5
+_QUIET_SECONDS: Final = 2
 _WENT_BACK: Final = "The server has lost some of this run's events. This is the run as it is now:"
 
 
@@ -127,11 +128,26 @@ async def note_interrupted_holders(session: Session, run_id: str, out: Console) 
 
 async def wait_until_compiled(session: Session, run_id: str, timeout: float | None) -> Run:
     """Return a run once it has started or been rejected, or as it is after `timeout` seconds."""
-    with suppress(TimeoutError):
-        async with asyncio.timeout(timeout), aclosing(session.client.events(run_id)) as events:
+
+    async def read() -> None:
+        async with aclosing(session.client.events(run_id)) as events:
             async for event in events:
                 if event.type == "RunStarted":
-                    break
+                    return
+
+    reading, reported = asyncio.create_task(read()), list[str]()
+    try:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not (await asyncio.wait([reading], timeout=_QUIET_SECONDS))[0]:
+                    needed, out = (
+                        services_needed(await session.client.get(run_id)),
+                        console(stderr=True),
+                    )
+                    reported = await _report_missing_services(session, needed, reported, out)
+                await reading
+    finally:
+        await aio.cancel_and_wait(reading)
     return await session.client.get(run_id)
 
 

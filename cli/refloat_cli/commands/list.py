@@ -33,7 +33,9 @@ async def list_runs(
     elif labels and not shown:
         console().print("No run has all of these labels.")
     elif not shown:
-        console().print("There are no runs yet. Start one with `refloat run FILE`.")
+        where = f" in the project {settings.project}" if settings.project else ""
+        where = where or (" in your usual project" if settings.url else "")
+        console().print(f"There are no runs yet{where}. Start one with `refloat run FILE`.")
     else:
         console().print(
             reports.run_table(shown, with_submitters=bool(settings.url)), soft_wrap=False

@@ -1,5 +1,6 @@
 """`refloat login` and `refloat logout`, which sign this machine's commands in to a gateway."""
 
+import re
 import threading
 import webbrowser
 from contextlib import suppress
@@ -18,7 +19,10 @@ from refloat_cli.connect import open_session
 @command(is_client=False)
 async def login(
     settings: Settings,
-    url: Annotated[str, typer.Argument(help="The gateway, such as https://refloat.example.com.")],
+    url: Annotated[
+        str | None,
+        typer.Argument(help="The gateway. Without it, show who is signed in, or change --project."),
+    ] = None,
     browser: Annotated[bool, typer.Option(help="Open the link, or only print it.")] = True,
 ) -> int:
     """Sign in through a browser. Commands and clients then use this gateway."""
@@ -30,23 +34,36 @@ async def login(
         if browser:  # In a thread, because `open` can block until the browser is closed.
             threading.Thread(target=webbrowser.open, args=[link], daemon=True).start()
 
-    url = load_settings(url=url if "://" in url else f"https://{url}").url or ""
-    token = await sign_in(url, show)
-    with suppress(RefloatError):
-        if earlier := read_login(settings.home):
-            await sign_out(earlier.url, earlier.token)
-    write_login(settings.home, Login(url=url, token=token, project=settings.project))
-    await (transport := await HttpTransport.open(url, token, None)).close()
-    caller, out = transport.caller, console()
+    earlier = None
+    with suppress(Refused):
+        earlier = read_login(settings.home)
+    if url:
+        address = re.split("[?#]", url if "://" in url else f"https://{url}")[0]  # As it is pasted.
+        url = load_settings(url=address).url or ""
+        current = Login(url=url, token=await sign_in(url, show), project=None)
+        write_login(settings.home, current)
+        with suppress(RefloatError):
+            if earlier:
+                await sign_out(earlier.url, earlier.token)
+    elif earlier:
+        current, url = earlier, earlier.url
+    else:
+        raise Refused("invalid", "nobody is signed in. Run `refloat login URL`.")
+    await (transport := await HttpTransport.open(url, current.token, None)).close()
+    caller, out, notes = transport.caller, console(), []
+    if settings.project in caller.projects:
+        current.project = settings.project
+        write_login(settings.home, current)
+    elif settings.project:
+        notes.append(f"you have no role in {settings.project}, so it is not chosen")
     out.print(plain(f"Signed in to {url} as {caller.name}."))
-    chosen = settings.project or caller.project
+    chosen = current.project or caller.project
     for name, roles in caller.projects.items():
         out.print(plain(f"{'*' if name == chosen else ' '} {name}: {', '.join(roles)}"))
-    notes = [f"you have no role in {chosen or 'any project'}. Ask an admin for one"]
-    if chosen in caller.projects:
-        notes = []
-    elif caller.projects and not chosen:
-        notes = ["choose a project with --project or REFLOAT_PROJECT"]
+    if not caller.projects:
+        notes.append("you have no role in any project. Ask an admin for one")
+    elif not chosen:
+        notes.append("choose a project with `refloat login --project NAME`")
     if settings.nats_url or settings.token or settings.url not in (None, url):
         notes.append("REFLOAT_NATS_URL, REFLOAT_URL or REFLOAT_TOKEN is set, and goes before this")
     for note in notes:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from refloat.client.local_files import edited_file
+from refloat.client.local_files import edited_file, own
 from refloat.common.errors import Refused
 from refloat.config.settings import Settings
 from refloat.display import reports
@@ -82,8 +82,13 @@ async def retry(
         current = await client.summary(run_id)
         interrupted = not current.finished and not session.has_executor(current)
         if not (file or as_submitted or only_nodes):
-            edited = await asyncio.to_thread(edited_file, await session.reader.submission(run_id))
-            if edited:
+            mine = own(submission := await session.reader.submission(run_id), settings.home)
+            if submission.local and submission.local.file and not mine.local:
+                note = (
+                    "note: it was submitted elsewhere, and keeps its code. For yours, give --file"
+                )
+                console(stderr=True).print(plain(note, "yellow"))
+            if edited := await asyncio.to_thread(edited_file, mine):
                 file, options["pipeline"] = Path(edited), load_file(Path(edited))
                 note = f"note: using {os.path.relpath(edited)} as it is now, not --as-submitted"
                 console(stderr=True).print(plain(note, "yellow"))

@@ -8,7 +8,6 @@ from pydantic import ValidationError
 from refloat.common.errors import Refused
 from refloat.common.problems import quote, suggest
 from refloat.common.teams import Role
-from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.display import teams
 from refloat.display.text import console, plain, print_json
@@ -41,8 +40,6 @@ async def create(
     except ValidationError:
         fix = "Use up to 63 letters, digits, _ and -, starting with a letter or a digit."
         raise Refused("invalid", f"{quote(name)} cannot name a token. {fix}") from None
-    if settings.is_embedded and settings.project:
-        OperatorFile(settings).current.check_project(settings.project)
     async with open_session(settings) as session:
         created = await session.transport.create_token(new)
     if as_json:

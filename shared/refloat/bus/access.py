@@ -214,6 +214,11 @@ class Access:
         await self._bus.js.purge_stream(stream, up_to and up_to + 1, subject)
 
 
+def is_session(secret: str) -> bool:
+    """Whether a secret has the form of a session's, and not of an API token's."""
+    return secret.startswith(f"refloat.{_SESSIONS}.")
+
+
 def _identity_of(person: Person | None) -> Identity | None:
     if person is None or (person.trusted_until and person.trusted_until <= utc_now()):
         return None

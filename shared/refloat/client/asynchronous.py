@@ -34,6 +34,7 @@ from refloat.client import (
 from refloat.client.bus_reader import BusReader
 from refloat.client.bus_transport import BusTransport
 from refloat.client.preparing import Pipeline
+from refloat.client.sending import Interrupted
 from refloat.client.templates import TemplatePaths
 from refloat.client.transport import Transport
 from refloat.client.unattended import Unattended
@@ -318,19 +319,23 @@ class Client(Unattended):
             run = await reading.run_with_node(self._reader, run, node_id)
         number, uid, offset = find_attempt(run, node_id, attempt).number, run.run_uid, 0
         while True:
-            chunks = downloads.read_record(self._transport, run, node_id, number, offset)
-            async with aclosing(chunks):
-                async for chunk in chunks:
-                    offset += len(chunk)
-                    yield chunk
-            is_open = not find_attempt(run, node_id, number).finished_at and not run.finished
-            if not (follow and is_open and run.node(node_id).state in UNFINISHED):
-                return
-            await asyncio.sleep(_LOG_POLL_INTERVAL)
-            if (summary := await self._reader.summary(run.run_id)).run_uid != uid:
-                raise no_such_run(run.run_id)
-            if summary.seq != run.seq:
-                run = await reading.run_with_node(self._reader, run.run_id, node_id)
+            try:
+                chunks = downloads.read_record(self._transport, run, node_id, number, offset)
+                async with aclosing(chunks):
+                    async for chunk in chunks:
+                        offset += len(chunk)
+                        yield chunk
+                is_open = not find_attempt(run, node_id, number).finished_at and not run.finished
+                if not (follow and is_open and run.node(node_id).state in UNFINISHED):
+                    return
+                await asyncio.sleep(_LOG_POLL_INTERVAL)
+                if (summary := await self._reader.summary(run.run_id)).run_uid != uid:
+                    raise no_such_run(run.run_id)
+                if summary.seq != run.seq:
+                    run = await reading.run_with_node(self._reader, run.run_id, node_id)
+            except Interrupted:  # A follower outlasts a gateway's restart, as `events` does.
+                if not follow:
+                    raise
 
     async def download(
         self,

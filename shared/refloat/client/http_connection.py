@@ -6,6 +6,7 @@ because the token is for this address alone.
 
 import asyncio
 import copy
+import os
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
@@ -15,7 +16,7 @@ from typing import Any, Final, Self
 import httpx2
 from pydantic_core import from_json
 
-from refloat.client.sending import Unanswered
+from refloat.client.sending import Interrupted, Unanswered
 from refloat.common.errors import RefloatError, Refused, Unreachable
 from refloat.common.problems import Problem
 
@@ -26,14 +27,7 @@ _PAUSES: Final = (0.2, 1, 3)
 _ERROR_START: Final = b'{"error":{"code"'
 _AT_THE_DOOR: Final = ("unauthorized", "forbidden", "too_many")
 _SIGN_IN: Final = "Sign in with `refloat login {}`, or set REFLOAT_TOKEN."
-
-
-class Interrupted(Unreachable):
-    """The gateway itself has not answered, or not to the end. Another try may fare better."""
-
-    def __init__(self, message: str, *, was_sent: bool = True) -> None:
-        super().__init__(message)
-        self.was_sent = was_sent
+_NEW_TOKEN: Final = "Give a valid one in REFLOAT_TOKEN, or unset that to use `refloat login`."
 
 
 class Misdirected(Unreachable):
@@ -137,7 +131,9 @@ class HttpConnection:
             if "CERTIFICATE" in str(error).upper():
                 fix = "If your own authority signed it, set SSL_CERT_FILE to that one's PEM file."
                 raise Misdirected(f"{message} {fix}") from None
-            fix = "Check the address, or run `refloat logout` to use this machine."
+            if "WRONG_VERSION_NUMBER" in str(error):
+                raise Misdirected(f"{self.url} does not serve TLS. Check its port.") from None
+            fix = "Check the address, and that the gateway is running."
             raise Interrupted(f"{message} {fix}", was_sent=False) from None
         except httpx2.RequestError as error:
             reason = str(error).rstrip(".") or type(error).__name__
@@ -152,7 +148,8 @@ class HttpConnection:
         if code in ("unreachable", "absent"):
             return (Unanswered if fields["error"]["may_apply"] else Unreachable)(message)
         if code == "unauthorized":
-            message = f"{message.partition('. ')[0].rstrip('.')}. {_SIGN_IN.format(self.url)}"
+            fix = _NEW_TOKEN if os.environ.get("REFLOAT_TOKEN") else _SIGN_IN.format(self.url)
+            message = f"{message.partition('. ')[0].rstrip('.')}. {fix}"
         return Refused(code, message, [Problem(**each) for each in fields["problems"]])
 
     def _refusal(self, response: httpx2.Response, body: bytes, sent: int) -> RefloatError:
@@ -168,9 +165,8 @@ class HttpConnection:
             return Unanswered(f"{self.url} has failed ({status}). The gateway's log may say why.")
         if place := response.headers.get("location"):
             status += f" to {place.partition('?')[0]}"
-        return Misdirected(
-            f"{self.url} answers {status}, which no gateway does. Check the address."
-        )
+        fix = "Try https://." if self.url.startswith("http:") else "Check the address."
+        return Misdirected(f"{self.url} answers {status}, which no gateway does. {fix}")
 
 
 async def _repeating(request: Callable[[], Awaitable[bytes]]) -> bytes:

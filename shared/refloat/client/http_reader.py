@@ -8,9 +8,9 @@ from typing import Any, Final, TypeVar
 from pydantic import BaseModel
 from pydantic_core import from_json
 
-from refloat.client.http_connection import HttpConnection, Interrupted, Misdirected
+from refloat.client.http_connection import HttpConnection, Misdirected
 from refloat.client.reading import Explanation
-from refloat.client.sending import Unanswered
+from refloat.client.sending import Interrupted, Unanswered
 from refloat.common.errors import Unreachable
 from refloat.protocol import internal
 from refloat.protocol.commands import check_run_id, no_such_run

@@ -14,6 +14,7 @@ import json
 import socket
 from contextlib import suppress
 from pathlib import Path
+from typing import NewType
 
 from refloat.client import loading
 from refloat.client.local_paths import listing_digest
@@ -24,6 +25,8 @@ from refloat.config.home import make_private
 from refloat.protocol.events import LocalFiles, RunSubmitted
 
 _MAX_NAMES_SHOWN = 5
+Own = NewType("Own", RunSubmitted)
+"""A submission that has passed through `own`."""
 
 
 def describe(
@@ -43,11 +46,11 @@ def describe(
     return local
 
 
-def own(submission: RunSubmitted, home: Path) -> RunSubmitted:
+def own(submission: RunSubmitted, home: Path) -> Own:
     """The submission, without its record unless this machine wrote that."""
     local = submission.local
     is_own = local and local.seal and local.seal == _seal(local, submission.run_id, home)
-    return submission if is_own else submission.model_copy(update={"local": None})
+    return Own(submission if is_own else submission.model_copy(update={"local": None}))
 
 
 def _seal(local: LocalFiles, run_id: str, home: Path) -> str:
@@ -62,7 +65,7 @@ def _seal(local: LocalFiles, run_id: str, home: Path) -> str:
     return ""
 
 
-def add_templates_of(submission: RunSubmitted, loaded: loading.Loaded) -> None:
+def add_templates_of(submission: Own, loaded: loading.Loaded) -> None:
     """Give a corrected pipeline the run's templates: as they are now, or else as they were sent."""
     if not loaded.version:
         local = submission.local
@@ -80,7 +83,7 @@ def main_file(local: LocalFiles) -> Path | None:
     return main if main.is_file() else None
 
 
-def edited_file(submission: RunSubmitted) -> str | None:
+def edited_file(submission: Own) -> str | None:
     """The file that a resume of Python steps loads again, if anything has changed."""
     local = submission.local
     if local is None or not local.reloads or (main := main_file(local)) is None:
@@ -89,7 +92,7 @@ def edited_file(submission: RunSubmitted) -> str | None:
     return local.file if has_changed else None
 
 
-def check_code(run_id: str, submission: RunSubmitted) -> None:
+def check_code(run_id: str, submission: Own) -> None:
     """Raise Refused if the pipeline, or a file that went into it, has changed."""
     if (local := submission.local) is None:
         return
@@ -125,7 +128,7 @@ def _changed_files(local: LocalFiles, main: Path, *, lists_again: bool) -> set[s
     return {str(Path(path)).removeprefix(f"{main.parent}/") for path in differing}
 
 
-def _changed_in_codebase(submission: RunSubmitted) -> set[str]:
+def _changed_in_codebase(submission: Own) -> set[str]:
     local, sent = submission.local, submission.codebase
     if not (local and sent and local.codebase):
         return set()

@@ -36,6 +36,14 @@ class Unanswered(Unreachable):
     """A command got no reply, and it may have been applied or may still be."""
 
 
+class Interrupted(Unreachable):
+    """The gateway itself has not answered, or not to the end. Another try may fare better."""
+
+    def __init__(self, message: str, *, was_sent: bool = True) -> None:
+        super().__init__(message)
+        self.was_sent = was_sent
+
+
 async def send_command(bus: Bus, command: Command) -> CommandAccepted:
     """Return the scheduler's acceptance, or raise Refused.
 

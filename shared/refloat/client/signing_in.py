@@ -29,7 +29,7 @@ async def sign_in(url: str, show: Callable[[str, str], None]) -> str:
     try:
         try:
             has_provider = from_json(await connection.call("GET", "auth", again=False))["oidc"]
-        except (ValueError, LookupError, TypeError):
+        except (Refused, ValueError, LookupError, TypeError):
             raise Unreachable(f"{url} is not a gateway. Check the address.") from None
         if not has_provider:
             fix = f"Set REFLOAT_URL={url} and REFLOAT_TOKEN instead."

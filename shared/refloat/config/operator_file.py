@@ -122,7 +122,7 @@ class OperatorConfig:
     def check_project(self, name: str, backend: BackendName | None = None) -> None:
         """Raise Refused unless the project exists, and may use this back end."""
         if name not in self.projects:
-            fix = "Add it under `projects` in the operator's file."
+            fix = "`projects` in the operator's file names them."
             raise Refused("not_found", f"there is no project {quote(name)}. {fix}")
         if backend == "process" and self.has_several_projects and not self.projects[name].processes:
             raise Refused(
@@ -158,6 +158,8 @@ class OperatorFile:
     def __init__(self, settings: Settings) -> None:
         self.path = settings.config or settings.home / "config.yaml"
         self._version = self._current_version()
+        self.fault = ""
+        """What is wrong with the file, as of the last look at `current`."""
         self._config = (
             read_config(self.path) if self._version or settings.config else OperatorConfig()
         )
@@ -168,8 +170,9 @@ class OperatorFile:
         if (version := self._current_version()) != self._version:
             self._version = version
             try:
-                self._config = read_config(self.path)
+                self._config, self.fault = read_config(self.path), ""
             except Refused as error:
+                self.fault = error.message
                 log.error("keeping the last good configuration", error=error.message)
         return self._config
 

@@ -185,4 +185,7 @@ def load_client_settings(**given: Any) -> Settings:
     if login and settings.url in (None, login.url):  # No other address may get its token.
         own = {name: getattr(settings, name) or value for name, value in login}
         settings = settings.model_copy(update=own)
+    if settings.token and settings.is_embedded:  # The run would succeed, on the wrong machine.
+        fix = "Set REFLOAT_URL to its gateway, or unset it to use this machine."
+        raise Refused("invalid", f"a token is given, as in REFLOAT_TOKEN, but no gateway. {fix}")
     return settings

@@ -165,6 +165,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> Unreadable:
         fix = "Indent with spaces, not tabs."
     elif re.search(r"""(^|[^"'\s])\s*[\[,{:][^"']*\$\{\{""", line):
         fix = 'Put a value that holds ${{ }} in quotes: "${{ params.name }}".'
+    elif "alias" in (error.context or ""):
+        fix = 'Put a value that starts with * in quotes: "*".'
     else:
         fix = "Check the indentation, and quote any value that holds ': ', ' #' or brackets."
     context = f" ({error.context})" if error.context else ""

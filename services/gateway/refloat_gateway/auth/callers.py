@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from starlette.requests import HTTPConnection
 
-from refloat.bus.access import Access
+from refloat.bus.access import Access, is_session
 from refloat.common.errors import Refused
 from refloat.config.identities import INSTALLATION, Identity
 from refloat.config.operator_file import OperatorFile
@@ -56,7 +56,9 @@ class Callers:
         if holder is not None and (identity := await self.identity_of(holder)):
             return Caller(identity, holder)
         self._failures.check(address)
-        self._failures.count(address, reason := "the token is wrong, has expired or was revoked")
+        reason = "the token is wrong, has expired or was revoked"
+        reason = "your sign-in has ended" if is_session(secret) else reason
+        self._failures.count(address, reason)
         raise Refused("unauthorized", f"{reason}. {_HOW}")
 
     async def identity_of(self, holder: str) -> Identity | None:

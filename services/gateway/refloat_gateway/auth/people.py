@@ -86,6 +86,11 @@ class People:
         log.info("signed in", name=person.name, address=address, is_followed=bool(person.due_at))
         return await self._access.start_session(person, _after(provider.oidc.session))
 
+    async def check_provider(self) -> None:
+        """Raise RefloatError unless its description can be fetched now, and will do."""
+        self._last_provider = None
+        await self._provider().start("", afresh=False)
+
     async def keep_up_to_date(self) -> None:
         while True:
             self._signed_in.clear()

@@ -180,12 +180,15 @@ class Provider:
                 raise Withdrawn(
                     "unauthorized", f"the provider refuses the sign-in: {reason}"
                 ) from None
+            if error.error == "invalid_client":
+                reason += ". The operator must check auth.oidc.client_id and REFLOAT_OIDC_SECRET."
             raise _refused(f"the provider's answer is not accepted: {reason}") from None
         except (httpx2.HTTPError, ValueError, LookupError, TypeError, RuntimeError) as error:
-            what = (
-                f"the provider {self.oidc.issuer} gives no usable answer ({type(error).__name__})"
-            )
-            raise Unreachable(f"{what}. Check auth.oidc.issuer, and SSL_CERT_FILE.") from None
+            how = f"gives no usable answer ({str(error)[:200] or type(error).__name__})"
+            if isinstance(error, httpx2.HTTPStatusError):
+                how = f"answers {error.response.status_code} at {error.request.url.path}"
+            fix = "Check auth.oidc.issuer, and SSL_CERT_FILE."
+            raise Unreachable(f"the provider {self.oidc.issuer} {how}. {fix}") from None
 
 
 def _refused(reason: str) -> Refused:

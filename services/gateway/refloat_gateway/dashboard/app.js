@@ -24,6 +24,7 @@ function Page({ theme }) {
   const { page, id, query } = current();
   if (page === "login") return html`<${ConfirmTerminal} key=${query.code} code=${query.code} />`;
   if (!shownProject()) return html`<p class="card empty">You are signed in as ${session.caller.name}, and have no role in any project. Ask an admin for one.</p>`;
+  if (page === "submit" && !hasRole("runner")) return html`<p class="card empty">Submitting needs the role runner in ${shownProject()}.</p>`;
   if (page === "runs" && id) return html`<${Run} key=${id} id=${id} query=${query} theme=${theme} />`;
   if (page === "pipelines") return id ? html`<${Pipeline} key=${id} name=${id} query=${query} />` : html`<${Pipelines} query=${query} />`;
   return html`<${{ pools: Pools, audit: Audit, submit: Submit }[page] ?? Runs} query=${query} />`;
@@ -32,7 +33,7 @@ function Page({ theme }) {
 function ProjectChoice({ section }) {
   const names = [...new Set([...Object.keys(session.caller.projects), shownProject()])].filter(Boolean);
   const choose = ({ target }) => (go(`#/${section}`), (session.project = target.value));
-  if (names.length < 2) return html`<span class="muted">${names[0]}</span>`;
+  if (names.length < 2) return html`<span class="project" title="Project">${names[0]}</span>`;
   return html`<select aria-label="Project" value=${shownProject()} onChange=${choose}>${names.map((name) => html`<option>${name}</option>`)}</select>`;
 }
 
@@ -53,7 +54,7 @@ function App() {
       <nav aria-label="Main">
         ${caller && Object.keys(PAGES).filter(isOffered).map((name) => html`<a href="#/${name}" aria-current=${name === section}>${PAGES[name]}</a>`)}
       </nav>
-      ${caller && isTeam() && html`<span class="muted">${caller.name}</span><button onClick=${signOut}>Sign out</button>`}
+      ${caller && isTeam() && html`<span class="muted caller">${caller.name}</span><button onClick=${signOut}>Sign out</button>`}
       <button onClick=${() => (localStorage.setItem("theme", other), setTheme(other))}>${other === "dark" ? "Dark" : "Light"} theme</button>
     </header>
     <main>

@@ -8,7 +8,7 @@ const only = (filter) => changed({ ...filter, cursor: null });
 
 const Row = ({ time, by, action, kind, name, detail }) => html`<tr>
   <td><${Time} at=${time} /></td>
-  <td class="reason">${by ? html`<a href=${only({ by })}>${by}</a>` : html`<span class="muted">not named</span>`}</td>
+  <td>${by ? html`<a href=${only({ by })}>${by}</a>` : html`<span class="muted">not named</span>`}</td>
   <td>${action}</td>
   <td class="reason"><span class="muted">${kind}</span> <a href=${only({ name })}>${name}</a></td>
   <td class="muted reason">${detail}</td>

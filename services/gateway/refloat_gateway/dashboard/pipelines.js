@@ -3,6 +3,7 @@ import { address, useClock, useData } from "./api.js";
 import { Notice, useNotice } from "./notice.js";
 import { Fault, Pager, State, Time, ZonedTime } from "./parts.js";
 import { link, swap } from "./route.js";
+import { hasRole } from "./session.js";
 import { NothingFires, Outcome } from "./triggers.js";
 import { html } from "./vendor/libraries.js";
 
@@ -31,7 +32,7 @@ export function Pipelines({ query }) {
   const { data, error } = useData(address("pipelines", { search: query.search, offset, limit: PAGE }), useClock(5000));
   const [notice] = useNotice("pipelines");
   return html`
-    <div class="heading"><h1>Pipelines</h1><a class="button" href=${link("submit", { to: "deploy" })}>Deploy a pipeline</a></div>
+    <div class="heading"><h1>Pipelines</h1><a class="button" hidden=${!hasRole("runner")} href=${link("submit", { to: "deploy" })}>Deploy a pipeline</a></div>
     <${Notice} notice=${notice} />
     <${NothingFires} />
     <div class="toolbar">

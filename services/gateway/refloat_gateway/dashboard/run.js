@@ -58,7 +58,7 @@ export function Run({ id, query, theme }) {
       <span role="status"><${State} state=${run.state} /></span>
       <div class="actions" hidden=${!hasRole("runner")}>
         ${live && html`<button onClick=${() => setDialog({ kind: "cancel", epoch: run.epoch })}>Cancel</button>`}
-        ${!live && html`<button onClick=${() => setDialog({ kind: "delete" })}>Delete</button>`}
+        ${!live && (hasRole("admin") || run.submitted_by === session.caller.name) && html`<button onClick=${() => setDialog({ kind: "delete" })}>Delete</button>`}
         ${!live && html`<button class=${run.state === "succeeded" ? "" : "primary"} onClick=${() => setDialog({ kind: "retry" })}>Retry</button>`}
       </div>
     </div>

@@ -16,7 +16,7 @@ export const RunTable = ({ runs }) => html`<div class="card flush"><table aria-l
     <td><${Time} at=${run.started_at} /></td>
     <td class="number">${took(run.started_at, run.finished_at)}</td>
     <td class="muted">${run.backend}</td>
-    ${isTeam() && html`<td class="muted reason">${run.submitted_by}</td>`}
+    ${isTeam() && html`<td class="muted">${run.submitted_by}</td>`}
   </tr>`)}</tbody>
 </table></div>`;
 

@@ -26,10 +26,11 @@ export const session = {
   },
 };
 
-// Somebody with several projects begins in the one that they last chose.
+// Somebody with several projects begins in the one that they last chose. Even an only project goes
+// into the address, unless it is the default one, so that the address works for a colleague too.
 export function settleProject({ projects, project }) {
   const names = Object.keys(projects), last = localStorage.getItem("project");
-  if (!session.project && names.length > 1) session.project = names.includes(last) ? last : (project ?? names[0]);
+  if (!session.project && names.some((name) => name !== "default")) session.project = names.includes(last) ? last : (project ?? names[0]);
 }
 
 export const shownProject = () => session.project ?? session.caller.project;

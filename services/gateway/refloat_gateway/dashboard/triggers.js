@@ -2,6 +2,7 @@
 import { useClock, useData } from "./api.js";
 import { State, Time, ZonedTime, sentence } from "./parts.js";
 import { runLink, versionLink } from "./route.js";
+import { hasRole } from "./session.js";
 import { html } from "./vendor/libraries.js";
 
 export function NothingFires() {
@@ -31,7 +32,7 @@ export const Triggers = ({ triggers, paused, onSend }) => html`<div class="card 
     <td class="muted">${trigger.overlap}${trigger.queued > 0 && `, with ${trigger.queued} waiting`}</td>
     <td>
       ${trigger.next_times.length > 0 && html`<ul class="times">${trigger.next_times.map((at) => html`<li><${ZonedTime} at=${at} /> <small>${trigger.timezone}</small></li>`)}</ul>`}
-      ${trigger.kind === "event" && html`<button aria-label="Send ${trigger.source}" onClick=${() => onSend(trigger.source)}>Send the event</button>`}
+      ${trigger.kind === "event" && hasRole("runner") && html`<button aria-label="Send ${trigger.source}" onClick=${() => onSend(trigger.source)}>Send the event</button>`}
       ${paused && !trigger.backfill && trigger.kind !== "event" && html`<span class="muted">none while it is paused</span>`}
     </td>
   </tr>`)}</tbody>

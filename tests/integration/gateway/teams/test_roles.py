@@ -173,3 +173,12 @@ async def test_a_refusal_does_not_say_whether_a_project_exists(team, project):
         f"this needs the role viewer in the project '{project}', and one has no role there. "
         "Ask an admin for it, or choose one of your projects: vision.",
     )
+
+
+async def test_doctor_says_that_a_change_is_not_in_force_and_that_the_provider_is_down(team):
+    admin = await team.http(await team.session("platform"))
+    team.config["projects"]["vision"]["roles"] = {"runners": []}
+    team.save()
+    findings = (await ask(admin, "GET", "doctor"))["findings"]
+    faults = {each["part"]: each["message"] for each in findings if not each["ok"]}
+    assert "runners" in faults["config"] and "auth.oidc.issuer" in faults["sign-in"]

@@ -201,6 +201,7 @@ async def test_a_terminal_signs_in_and_out(team, provider, cli, browser_page, tm
     (tmp_path / "p.yaml").write_text("tasks: {t: {script: 'true'}}")
     run = (await asyncio.to_thread(cli, "run", "p.yaml", "--json")).json
     assert (run["project"], run["submitted_by"]) == ("vision", "runner@example.com")
+    assert "* audio" in (await asyncio.to_thread(cli, "login", "--project", "audio")).out
     await asyncio.to_thread(cli, "logout")
     await ask(await team.http(token), "GET", "me", 401)
     assert not saved.exists()

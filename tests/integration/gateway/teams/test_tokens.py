@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 import structlog
 
-from refloat import Refused
+from refloat import Client, Refused
 from refloat.client.asynchronous import transport_of
 from refloat_gateway.auth.failures import MOST
 from tests.support.http import ask
@@ -106,6 +106,12 @@ async def test_a_session_ends_with_its_provider_or_at_an_admins_wish(team):
     team.config["auth"]["oidc"]["issuer"] += "/another"
     team.save()
     await ask(second, "GET", "runs", 401)
+
+
+def test_a_token_without_a_gateway_does_not_run_anything_here(monkeypatch):
+    monkeypatch.setenv("REFLOAT_TOKEN", "meant-for-a-gateway")
+    with pytest.raises(Refused, match="Set REFLOAT_URL"):
+        Client()
 
 
 async def test_a_task_inherits_no_token(start, runner, monkeypatch):
