@@ -24,6 +24,12 @@ def too_large(most: int) -> HTTPException:
     return HTTPException(413, f"a request may have {size}")
 
 
+NEVER_THE_CALLERS: Final = frozenset(
+    [*Event.model_fields, "command_id", "traceparent", "project", "principals", "is_verified"]
+)
+"""The fields of a message that come from the route, its headers, its token or the scheduler."""
+
+
 class Body(BaseModel):
     """The base of the model of every request's body."""
 
@@ -42,12 +48,9 @@ class Body(BaseModel):
 def body_of(message: type[Message], *, without: tuple[str, ...] = ()) -> type[BaseModel]:
     """A base class for a request's body, which has the fields that a caller may set in `message`.
 
-    It never has the fields of every event, which the route or the scheduler fills in. Nor has it
-    `command_id` or `traceparent`, which come from headers, or what the gateway knows of the caller,
-    or `local`, which describes files that only a Python client can read.
+    It never has `local`, which describes files that only a Python client can read.
     """
-    left_out = {*Event.model_fields, "command_id", "traceparent", "local", *without}
-    left_out |= {"project", "principals", "is_verified"}
+    left_out = {*NEVER_THE_CALLERS, "local", *without}
     fields: dict[str, Any] = {
         name: (field.annotation, field)
         for name, field in message.model_fields.items()

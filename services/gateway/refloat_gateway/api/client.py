@@ -22,7 +22,7 @@ from refloat.common.teams import Role
 from refloat.plan.model import BackendName
 from refloat.protocol import events
 from refloat.protocol.commands import build_command, check_entries, no_such_run
-from refloat.protocol.events import VERSION_PATTERN, Command, CommandAccepted, Event, RunSubmitted
+from refloat.protocol.events import VERSION_PATTERN, Command, CommandAccepted, RunSubmitted
 from refloat.protocol.internal import Compilation, FileRequest, Upload
 from refloat.protocol.pipelines import (
     RUN_HEADER,
@@ -33,6 +33,7 @@ from refloat.protocol.pipelines import (
 )
 from refloat_gateway.api.events import read_data
 from refloat_gateway.auth.roles import needs
+from refloat_gateway.bodies import NEVER_THE_CALLERS
 from refloat_gateway.context import Context, Ctx
 from refloat_gateway.errors import EXPECTED, error_response
 from refloat_gateway.idempotency import Change, Once
@@ -42,10 +43,7 @@ M = TypeVar("M", bound=Model)
 _Fields: TypeAlias = Annotated[dict[str, Any], Body()]
 _PIECE_BYTES: Final = 4 * 2**20
 _EXECUTOR: Final = "^[0-9a-f]{16}$"
-_NOT_THE_CALLERS: Final = {
-    *Event.model_fields, "command_id", "traceparent", "project", "trigger", "principals",
-    "is_verified", "triggers", "paused", "folder",
-}  # fmt: skip
+_NOT_THE_CALLERS: Final = NEVER_THE_CALLERS | {"trigger", "triggers", "paused", "folder"}
 _ABOUT_A_RUN: Final[dict[type[Command], Role]] = {
     events.RunRetryRequested: "runner",
     events.RunCancelRequested: "runner",

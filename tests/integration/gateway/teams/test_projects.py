@@ -126,6 +126,8 @@ async def test_stored_pipelines_and_their_names_are_a_projects_own(team, vision,
         "tasks: {t: {pipeline: train@1}}",
     )
     assert (await ask(http, "POST", "runs", 201, json={"source": calls}))["state"] == "rejected"
+    for someone, is_found in ((vision, True), (audio, False)):  # As Argo's templates are looked up.
+        assert bool(await transport_of(someone.client).stored_source("train")) == is_found
     own = await audio.client.deploy(write(tmp_path, "tasks: {own: {sleep: 0s}}", "train.yaml"))
     assert own.version == 1
     assert [node.id for node in (await audio.wait(await audio.client.submit("train@1"))).nodes] == [
