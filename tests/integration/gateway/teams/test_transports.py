@@ -54,7 +54,7 @@ async def way(request, team, nats, tmp_path, monkeypatch):
     with nginx(tmp_path / "nginx", port := free_port(), team.url) as cert:
         monkeypatch.setenv("SSL_CERT_FILE", str(cert))
         monkeypatch.setenv("REFLOAT_URL", f"https://127.0.0.1:{port}")
-        monkeypatch.setenv("REFLOAT_TOKEN", token := await team.token("ci", "admin"))
+        monkeypatch.setenv("REFLOAT_TOKEN", token := await team.session("vision-admin"))
         yield
     assert token not in (tmp_path / "nginx/access.log").read_text()
 
