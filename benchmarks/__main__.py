@@ -11,6 +11,7 @@ PARTS = {
     "start": "start",
     "pods": "pods",
     "warm": "warm",
+    "search": "search",
     "scale": "scale",
     "million": "million",
     "isolation": "isolation",

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import yaml
 
-from tests.support import crds
+from tests.support import crds, katib
 from tests.support.argo import workflow
 from tests.support.katib import choices, experiment, job, losses
 from tests.support.kubernetes import manifest, owned_by
@@ -280,3 +280,7 @@ async def test_an_image_that_no_trial_could_have_stops_the_search(refloat):
     trial = job("fit", X, image="absent:1", imagePullPolicy="Never")
     run = await refloat.run(experiment(trial, choices("x", *range(30)), parallelTrialCount=2))
     assert (run.cause.rule, run.node("trial").items) == ("image-never-pulled", 2)
+
+
+async def test_katibs_pbt_hands_checkpoints_from_pod_to_pod(refloat):
+    await katib.check_pbt(refloat)

@@ -43,3 +43,17 @@ def experiment(trial, *parameters, template=None, **spec):
 def losses(run):
     """Returns each trial's loss by its value of the parameter `x`."""
     return {trial["params"]["x"]: trial["metrics"].get("loss") for trial in run.outputs["trials"]}
+
+
+async def check_pbt(runner):
+    """Runs two generations of a Job whose loss is minus the number of its ancestors and itself."""
+    script = "echo $X >> /var/log/pbt/history; echo loss=-$(wc -l < /var/log/pbt/history)"
+    trial = job("sh", "-c", script, env=[{"name": "X", "value": "${trialParameters.x}"}])
+    settings = {"suggestion_trial_dir": "/var/log/pbt/", "n_population": "2"}
+    listed = [{"name": name, "value": value} for name, value in settings.items()]
+    algorithm = {"algorithmName": "pbt", "algorithmSettings": listed}
+    run = await runner.run(
+        experiment(trial, choices("x", 1, 2), algorithm=algorithm, maxTrialCount=4)
+    )
+    assert run.state == "succeeded", (run.problems, run.cause)
+    assert [each["metrics"]["loss"] for each in run.outputs["trials"]] == [-1, -1, -2, -2]

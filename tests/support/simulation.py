@@ -57,7 +57,7 @@ def snapshot(run):
             of.search,
         ]
 
-    linked = ("frame", "inner", "dependants", "trial")
+    linked = ("frame", "inner", "dependants", "trial", "parent")
     nodes = {
         node.id: [
             frame(node.inner),

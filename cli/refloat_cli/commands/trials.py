@@ -31,9 +31,8 @@ async def trials(
     async with open_session(settings) as session:
         search, board = await read_trials(session.reader, run_id, node)
     if as_json:
-        print_json(
-            {"run_id": run_id, "node_id": search.id, "objective": search.objective, "trials": board}
-        )
+        about = {"run_id": run_id, "node_id": search.id, "objective": search.objective}
+        print_json(about | {"trials": board, "pareto": leaderboards.pareto_numbers(search, board)})
     elif as_csv:
         sys.stdout.write(leaderboards.as_csv(board))
     else:

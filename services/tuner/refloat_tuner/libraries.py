@@ -9,7 +9,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Final
 
-_OPTUNA: Final = ("numpy.random", "optuna")
+_OPTUNA: Final = ("numpy.random", "optuna", "refloat_tuner.history")
 _MODULES: Final = {
     "random": _OPTUNA,
     "tpe": _OPTUNA,

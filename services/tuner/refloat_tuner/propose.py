@@ -1,4 +1,4 @@
-"""Proposes the next points of a search, and never one that has been tried.
+"""Proposes the next points of a search, and never one that has been tried, except for `pbt`.
 
 All randomness comes from seeds in the request. So the same request always gets the same answer, and
 one that is delivered twice does no harm.
@@ -13,7 +13,7 @@ from typing import Final
 
 from refloat.plan.search import Study, Trial
 from refloat.protocol.internal import ProposalRequest, TrialsProposed
-from refloat_tuner import hyperband
+from refloat_tuner import hyperband, pbt
 from refloat_tuner.samplers import SAMPLERS, SamplerInput
 from refloat_tuner.space import Point, Space, key_of
 
@@ -28,7 +28,12 @@ def answer(request: ProposalRequest) -> TrialsProposed:
     seed = request.study.seed
     try:
         seed = _seed(request.run_uid, request.node_id) if seed is None else _seed(seed)
-        reply.points = propose(request.study, request.trials, request.count, seed)
+        count = request.count
+        new = propose(request.study, request.trials, count + request.spare, seed)
+        reply.points, reply.spare = (
+            [t.params for t in part] for part in (new[:count], new[count:])
+        )
+        reply.parents = [each.parent for each in new] if request.study.algorithm == "pbt" else []
     except ImportError as error:
         reply.error = f"{request.study.algorithm} needs {error.name}: pip install 'refloat[search]'"
     except Exception as error:  # It would fail the same way again, and the search is waiting.
@@ -36,23 +41,37 @@ def answer(request: ProposalRequest) -> TrialsProposed:
     return reply
 
 
-def propose(study: Study, trials: list[Trial], count: int, seed: int) -> list[Point]:
-    """Return `count` new points, or fewer if there are no more until another trial has ended."""
-    space, trials, known = Space(study.space), list(trials), len(trials)
+def propose(study: Study, trials: list[Trial], count: int, seed: int) -> list[Trial]:
+    """Return `count` new trials, or fewer if there are no more until another trial has ended."""
     with warnings.catch_warnings():
         # The libraries warn of experimental samplers and rough fits, which users cannot act on.
         warnings.simplefilter("ignore")
-        while len(trials) < known + count:
-            point = _next(SamplerInput(study, space, trials, seed, _seed(seed, len(trials))))
-            if point is None:
-                break
-            trials.append(Trial(number=len(trials), params=point))
-    return [trial.params for trial in trials[known:]]
+        return list(itertools.islice(_new_trials(study, list(trials), seed), count))
 
 
-def _next(given: SamplerInput) -> Point | None:
+def _new_trials(study: Study, trials: list[Trial], seed: int) -> Iterator[Trial]:
+    space, tried = Space(study.space), {key_of(trial.params) for trial in trials}
+    sequence: Iterator[Point] | None = None
+    while True:
+        given = SamplerInput(study, space, trials, seed, _seed(seed, len(trials)))
+        if study.algorithm == "pbt":
+            trial = pbt.next_trial(given)
+        else:
+            if study.algorithm == "sobol":  # It is one sequence, which need not start again.
+                sequence = sequence or SAMPLERS["sobol"](given)
+            point = _untried_point(given, tried, sequence)
+            trial = None if point is None else Trial(number=len(trials), params=point)
+        if trial is None:
+            return
+        trials.append(trial)
+        tried.add(key_of(trial.params))
+        yield trial
+
+
+def _untried_point(
+    given: SamplerInput, tried: set[str], sequence: Iterator[Point] | None
+) -> Point | None:
     study, space, rng = given.study, given.space, random.Random(given.proposal_seed)
-    tried = {key_of(trial.params) for trial in given.trials}
 
     def untried(candidates: Iterator[Point]) -> Point | None:
         return next((point for point in candidates if key_of(point) not in tried), None)
@@ -69,9 +88,8 @@ def _next(given: SamplerInput) -> Point | None:
             space.nth((len(tried) + n) % int(space.size)) for n in range(int(space.size))
         )
     offers = _MAX_REPEATS + (len(tried) if study.algorithm in ("sobol", "bayesian") else 0)
-    return untried(itertools.islice(SAMPLERS[study.algorithm](given), offers)) or untried(
-        _random_then_all(space, rng)
-    )
+    offered = itertools.islice(sequence or SAMPLERS[study.algorithm](given), offers)
+    return untried(offered) or untried(_random_then_all(space, rng))
 
 
 def _random_then_all(space: Space, rng: random.Random) -> Iterator[Point]:

@@ -181,26 +181,20 @@ def _ask(given: SamplerInput, sampler: Any, *, history: bool) -> Iterator[Point]
         else kinds.FloatDistribution(0, 1)
         for name, each in dimensions.items()
     }
-    study = optuna.create_study(sampler=sampler)
+    from refloat_tuner.history import History
+
+    storage, objective = History(distributions), given.study.objective
     for trial in given.trials if history else ():
-        loss = given.loss(trial)
-        if loss is not None or trial.state == "running":
+        if (losses := objective.losses(trial)) or trial.state == "running":
             params = {
                 name: index_of(each.choices, trial.params[name])
                 if each.choices
                 else to_unit(each, trial.params[name])
                 for name, each in dimensions.items()
             }
-            state = (
-                optuna.trial.TrialState.RUNNING
-                if loss is None
-                else optuna.trial.TrialState.COMPLETE
-            )
-            study.add_trial(
-                optuna.trial.create_trial(
-                    params=params, distributions=distributions, value=loss, state=state
-                )
-            )
+            storage.add(params, losses)
+    directions = ["minimize"] * len(objective.criteria)
+    study = optuna.create_study(storage=storage, sampler=sampler, directions=directions)
     while True:
         asked = study.ask(distributions).params
         yield {

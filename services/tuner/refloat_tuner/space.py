@@ -15,6 +15,7 @@ from refloat.plan.search import Dimension
 
 Point: TypeAlias = dict[str, Json]
 
+_encode: Final = json.JSONEncoder(sort_keys=True).encode
 _NORMAL: Final = NormalDist(0.5, 1 / 6)
 """A normal distribution whose bounds are three standard deviations from its middle."""
 _TAIL: Final = _NORMAL.cdf(0)
@@ -44,10 +45,12 @@ class Space:
 
 def key_of(point: Json) -> str:
     """Return a key for comparing points. Unlike Python's equality, it tells 1 from true."""
-    return json.dumps(point, sort_keys=True)
+    return _encode(point)
 
 
 def index_of(choices: Sequence[Json], value: Json) -> int:
+    if isinstance(value, str):  # Text equals nothing else, so this need not make keys.
+        return choices.index(value)
     return [key_of(choice) for choice in choices].index(key_of(value))
 
 

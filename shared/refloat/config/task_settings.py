@@ -58,7 +58,7 @@ _REUSE: Final[dict[str, Callable[[str], float]]] = {
     "idle": parse_duration,
     "workers": number("int", 1, 1000, "It counts workers: from 1 to 1000."),
 }
-_CHECKPOINT_EVERY: Final = 300
+CHECKPOINT_EVERY: Final = 300
 """The default number of seconds between saves of a checkpoint."""
 
 _VARIABLE: Final = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
@@ -154,9 +154,9 @@ def read_pool(place: Place, read: ReadScalar, sizes: Mapping[str, int] | None) -
 def read_checkpoint(place: Place, read: ReadScalar) -> float | None:
     """The seconds between saves, or None if the task has no checkpoint."""
     if not place.is_mapping:
-        return _CHECKPOINT_EVERY if read_bool(place, read) else None
+        return CHECKPOINT_EVERY if read_bool(place, read) else None
     if (every := place.fields(("every",)).get("every")) is None:
-        return _CHECKPOINT_EVERY
+        return CHECKPOINT_EVERY
     seconds: float | None = read(every, parse_duration)
     if seconds == 0:
         every.problem("the interval is zero", "Give a duration, such as 5m.")

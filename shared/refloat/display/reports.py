@@ -19,7 +19,7 @@ from refloat.expressions.python_values import is_pickle
 from refloat.plan.search import Trial
 from refloat.protocol.events import Forecast
 from refloat.protocol.node_ids import item_id
-from refloat.runs.leaderboards import leaderboard, trial_columns
+from refloat.runs.leaderboards import leaderboard, pareto_numbers, trial_columns
 from refloat.runs.models import Attempt, Node, Run, RunSummary
 
 _WHOSE_FAULT: Final = {
@@ -130,11 +130,15 @@ def run_table(runs: Sequence[RunSummary], *, with_submitters: bool = False) -> T
 
 def trial_table(search: Node, board: Sequence[Trial]) -> Table:
     metrics, params = trial_columns(board)
-    table = new_table("TRIAL", "STATE")
+    front = set(pareto_numbers(search, board))
+    has_parents = any(trial.parent is not None for trial in board)
+    table = new_table("TRIAL", "STATE", *["PARETO"] * bool(front), *["PARENT"] * has_parents)
     for name in (*metrics, *params):
         table.add_column(plain(name), overflow="fold")
     for trial in board:
         values = [
+            *["yes" if trial.number in front else ""] * bool(front),
+            *["" if trial.parent is None else trial.parent] * has_parents,
             *(trial.metrics.get(n, "") for n in metrics),
             *(trial.params.get(n, "") for n in params),
         ]

@@ -29,6 +29,7 @@ from refloat.plan import manifests
 from refloat.plan.codebase import FileIndex, strings_in
 from refloat.plan.model import ARGUMENT, Runnable, Task
 from refloat.plan.resource_kinds import WORKLOADS, Kind
+from refloat.plan.search import PARENTS_CHECKPOINT
 from refloat.plan.terms import evaluate, inputs_read
 
 _NOT_IN_DEFINITION: Final = {
@@ -89,6 +90,7 @@ class IdentityHasher:
             terms += (secret.name for secret in body.secrets.values())
             terms += (body.success or "", *body.exports.values())
             self._inputs_read = inputs_read(terms) | body.mounts.keys()
+            self._inputs_read |= {PARENTS_CHECKPOINT} if body.hands_on else set()
             self._manifest = body.pod
         else:
             self._inputs_read = set()  # The evaluated manifest holds their values.

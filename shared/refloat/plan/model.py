@@ -261,6 +261,10 @@ class Task(Model):
     """
     checkpoint_every: float | None = None
     """How often the checkpoint folder is saved. None means that the task has no checkpoint."""
+    hands_on: bool = False
+    """Whether its checkpoint starts as its parent trial's, and ends as an output."""
+    checkpoint_path: str | None = None
+    """An absolute path at which the task expects its checkpoint folder as well."""
     imports: list[str] = Field(default_factory=list)
     """The inputs whose artifacts must be fetched even from a bucket other than the store."""
     mounts: dict[str, str] = Field(default_factory=dict)
@@ -379,7 +383,7 @@ class Loop(Model):
 class Search(Model):
     """A body like a loop, whose items are the trials that the tuner proposes.
 
-    Its outputs are `best` and `trials`.
+    Its outputs are `best` and `trials`, and with several objectives `pareto`.
     """
 
     kind: Literal["search"] = "search"

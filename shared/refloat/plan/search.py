@@ -6,6 +6,8 @@ scheduler runs a `Trial` for each point, and the executor reads each attempt's m
 """
 
 import math
+import operator
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Final, Literal, TypeAlias
 
@@ -14,12 +16,16 @@ from pydantic import Field
 from refloat.common.model import Json, Model
 
 Algorithm: TypeAlias = Literal[
-    "random", "grid", "tpe", "multivariate-tpe", "cmaes", "sobol", "bayesian", "hyperband"
+    "random", "grid", "tpe", "multivariate-tpe", "cmaes", "sobol", "bayesian", "hyperband", "pbt"
 ]
 Strategy: TypeAlias = Literal["latest", "min", "max"]
 """Which value of a metric counts, when a trial reports that metric more than once."""
 TrialState: TypeAlias = Literal["running", "succeeded", "failed", "stopped", "cancelled", "skipped"]
 
+CHECKPOINT: Final = "checkpoint"
+"""With `pbt`, the output of a trial that is its last checkpoint."""
+PARENTS_CHECKPOINT: Final = "$checkpoint"
+"""The input that holds the URI of that output of its parent."""
 CURVE_POINTS: Final = 1000
 """Early stopping looks at no more than this many of a trial's first reports."""
 
@@ -60,16 +66,48 @@ class Dimension(Model):
         return int(value) if self.integer else float(value)
 
 
-class Objective(Model):
-    """The metric that a search optimises. The search ends early if a trial reaches `goal`."""
+class Criterion(Model):
+    """A metric, and the direction in which it gets better."""
 
     metric: str
     maximize: bool
-    goal: float | None = None
 
     def loss(self, value: float) -> float:
         """Convert a value of the metric so that lower is always better."""
         return -value if self.maximize else value
+
+
+class Objective(Criterion):
+    """What a search optimises. The search ends early if a trial reaches `goal`."""
+
+    goal: float | None = None
+    further: list[Criterion] = Field(default_factory=list)
+    """The other objectives of a search that has several. The first alone decides what is best."""
+
+    @property
+    def criteria(self) -> list[Criterion]:
+        return [self, *self.further]
+
+    def losses(self, trial: "Trial") -> list[float] | None:
+        """The trial's loss by each objective, or None if it lacks one."""
+        try:
+            return [each.loss(trial.metrics[each.metric]) for each in self.criteria]
+        except KeyError:
+            return None
+
+    def pareto_front(self, trials: Iterable["Trial"]) -> list["Trial"]:
+        """The succeeded trials that no other beats in one objective without losing in another."""
+        scored = ((self.losses(each), each) for each in trials if each.state == "succeeded")
+        ranked = sorted(((losses, t.number), t) for losses, t in scored if losses)
+        front: list[tuple[list[float], Trial]] = []
+        for (losses, _), trial in ranked:
+            # With two objectives, the last on the front has the best second one so far.
+            rivals = (other for other, _ in (front if len(losses) > 2 else front[-1:]))
+            if not any(
+                other != losses and all(map(operator.le, other, losses)) for other in rivals
+            ):
+                front.append((losses, trial))
+        return [trial for _, trial in front]
 
 
 class Collector(Model):
@@ -96,9 +134,8 @@ class Collector(Model):
         is_default = self.format == "text" and not (self.path or self.patterns)
         return self.model_copy(update={"only_reports": is_default})
 
-    def describe(self) -> str:
+    def describe(self, name: str) -> str:
         """Say what is looked for and where, for the message about a missing metric."""
-        name = self.names[0]
         if self.only_reports:
             return f"a call of refloat.report({name}=…)"
         place = self.path or "the log"
@@ -127,12 +164,10 @@ class Measures(Model):
 
 
 class EarlyStopping(Model):
-    """The median rule, which stops a trial that is doing worse than the trials that have ended.
+    """How to stop trials that do worse than others: by the median rule, unless it has an `eta`."""
 
-    After n reports, a trial's best value is compared with the median of the other trials' means
-    over their first n reports.
-    """
-
+    eta: int | None = None
+    """Successive halving lets one in this many go on, whenever their reports grow this much."""
     min_trials: int = 3
     """No trial is stopped until there are this many others to compare it with."""
     start_step: int = 4
@@ -161,6 +196,11 @@ class Study(Model):
     collector: Collector
     early_stopping: EarlyStopping | None = None
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether its points do not depend on the trials' results, and so can be made ahead."""
+        return self.algorithm in ("random", "grid", "sobol")
+
     def samples(self) -> list[dict[str, Json]]:
         """Return a few points of the space, with which a trial is checked before the search runs.
 
@@ -186,3 +226,5 @@ class Trial(Model):
     params: dict[str, Json]
     state: TrialState = "running"
     metrics: dict[str, float] = Field(default_factory=dict)
+    parent: int | None = None
+    """With `pbt`, the number of the trial from whose checkpoint it goes on."""

@@ -225,18 +225,24 @@ class ProposalRequest(NodeEvent):
     study: Study
     trials: list[Trial]
     count: int
+    spare: int = 0
+    """How many further points to make ahead."""
 
 
 class TrialsProposed(NodeEvent):
     """The answer to the TrialsWanted whose `seq` is `wanted_seq`.
 
     The tuner reports it to the scheduler, which commits it. It has fewer points than were wanted if
-    there are no more to try for now.
+    there are no more to try for now. With a `wanted_seq` of 0, the scheduler has taken them from
+    the `spare` of an earlier answer.
     """
 
     type: Literal["TrialsProposed"] = "TrialsProposed"
     wanted_seq: int
     points: list[dict[str, Json]]
+    parents: list[int | None] = Field(default_factory=list)
+    """With `pbt`, the parent of each point's trial."""
+    spare: list[dict[str, Json]] = Field(default_factory=list)
     error: str = ""
 
 

@@ -26,6 +26,12 @@ def leaderboard(run: Run, search: Node) -> list[Trial]:
     )
 
 
+def pareto_numbers(search: Node, board: Sequence[Trial]) -> list[int]:
+    """The numbers of the trials on the Pareto front. There is none with one objective."""
+    several = search.objective if search.objective and search.objective.further else None
+    return [trial.number for trial in several.pareto_front(board)] if several else []
+
+
 def trial_columns(board: Sequence[Trial]) -> tuple[list[str], list[str]]:
     """The names of the metrics and of the parameters that any of the trials has."""
     metrics = dict.fromkeys(name for trial in board for name in trial.metrics)
@@ -47,17 +53,25 @@ def choose_search(run_id: str, searches: list[str], node_id: str | None) -> str:
 
 def as_csv(board: list[Trial]) -> str:
     metrics, params = trial_columns(board)
-    text = io.StringIO()
+    text, parent = io.StringIO(), ["parent"] * any(each.parent is not None for each in board)
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(
-        ["trial", "state", *(f"metrics.{n}" for n in metrics), *(f"params.{n}" for n in params)]
+        [
+            "trial",
+            "state",
+            *(f"metrics.{n}" for n in metrics),
+            *(f"params.{n}" for n in params),
+            *parent,
+        ]
     )
     for trial in board:
         values = [
             *(trial.metrics.get(n, "") for n in metrics),
             *(trial.params.get(n, "") for n in params),
         ]
-        writer.writerow([trial.number, trial.state, *map(_csv_cell, values)])
+        writer.writerow(
+            [trial.number, trial.state, *map(_csv_cell, values), *[trial.parent] * len(parent)]
+        )
     return text.getvalue()
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import random
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,15 @@ class _Record(dict[str, Any]):
 
 
 def search(function: Callable[..., Any], study: dict[str, Any]) -> Any:
-    objective = study.get("minimize") or study["maximize"]
+    signs = {
+        name: 1 if key == "minimize" else -1
+        for key, names in study.items()
+        if key in ("minimize", "maximize")
+        for name in ([names] if isinstance(names, str) else names)
+    }
+    algorithm = study.get("algorithm")
+    if (algorithm.get("name") if isinstance(algorithm, dict) else algorithm) == "pbt":
+        raise ValueError("pbt needs Refloat to hand checkpoints on. Use refloat.run.")
     trials = []
     for number, point in enumerate(_points(study)):
         metrics = _Record()
@@ -36,14 +45,22 @@ def search(function: Callable[..., Any], study: dict[str, Any]) -> Any:
             reported.reset(token)
         outputs = _Record(result if type(result) is dict else {})
         outputs.setdefault("result", result)
-        if objective in outputs:
-            metrics[objective] = float(outputs[objective])
-        if objective not in metrics:
-            raise ValueError(f"a trial did not call refloat.report({objective}=…)")
+        for name in signs:
+            if name in outputs:
+                metrics[name] = float(outputs[name])
+            if name not in metrics:
+                raise ValueError(f"a trial did not call refloat.report({name}=…)")
         trials.append(_Record(number=number, params=point, metrics=metrics, outputs=outputs))
-    choose = min if "minimize" in study else max
-    finite = [trial for trial in trials if math.isfinite(trial.metrics[objective])]
-    return _Record(best=choose(finite, key=lambda trial: trial.metrics[objective]), trials=trials)
+    scored = [([sign * each.metrics[n] for n, sign in signs.items()], each) for each in trials]
+    finite = [pair for pair in scored if all(map(math.isfinite, pair[0]))]
+    result = _Record(best=min(finite, key=lambda pair: pair[0][0])[1], trials=trials)
+    if len(signs) > 1:
+        result["pareto"] = [
+            trial
+            for own, trial in sorted(finite, key=lambda pair: pair[0])
+            if not any(other != own and all(map(operator.le, other, own)) for other, _ in finite)
+        ]
+    return result
 
 
 def _points(study: dict[str, Any]) -> list[_Record]:

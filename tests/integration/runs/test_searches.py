@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+from tests.support import katib
 from tests.support.cli import REPOSITORY
 from tests.support.compiling import compile_text
 from tests.support.pipelines import HOLD, is_alive, lines, verdicts, write
@@ -41,6 +42,76 @@ async def test_seeded_tpe_beats_seeded_random(refloat):
         best(run)["metrics"]["loss"] for run in await asyncio.gather(*map(refloat.run, sources))
     ]
     assert tpe < at_random / 2
+
+
+async def test_several_objectives_give_a_pareto_front(refloat):
+    script = "echo loss=$((X % 3)); test $X = 6 || echo size=$X"
+    run = await refloat.run(
+        search(script, {"x": [1, 2, 3, 4, 5, 6]}, maximize=["size"], algorithm="tpe")
+    )
+    outputs = run.node("tune").outputs
+    assert [each["params"]["x"] for each in outputs["pareto"]] == [3, 4, 5]
+    assert best(run)["params"] == {"x": 3}
+    (failed,) = [node for node in run.nodes if node.state == "failed"]
+    assert "no value for size" in failed.attempts[-1].failure.message
+
+
+async def test_halving_stops_a_trial_that_is_not_among_the_best_at_a_rung(refloat):
+    # Only the first and the third lead when they come. The others would wait for ever.
+    script = "echo loss=$X; case $X in 5|2) ;; *) HOLD;; esac; echo loss=0.$X"
+    run = await refloat.run(search(script, {"x": [5, 6, 2, 3]}, 1, early_stopping="halving"))
+    assert states(run) == ["succeeded", "stopped", "succeeded", "stopped"]
+    assert run.node("tune[3]").reason.endswith("after 1 reports its loss was in place 2 of 4")
+
+
+# Each trial adds its number to the history in its checkpoint.
+BREEDS = """
+    echo $REFLOAT_NODE_ID | tee -a "$SCRATCH/ran" >> "$REFLOAT_CHECKPOINT/history"
+    cat "$REFLOAT_CHECKPOINT/history"; echo loss=$X
+"""
+PBT = {"algorithm": {"name": "pbt", "population": 3}, "trials": 9, "seed": 1}
+
+
+async def check_each_has_its_ancestors_history(refloat, run):
+    histories = {None: []}
+    for trial in run.node("tune").outputs["trials"]:
+        name = f"tune[{trial['number']}]"
+        histories[trial["number"]] = own = [*histories[trial.get("parent")], name]
+        assert (await refloat.log(run, name)).split()[:-1] == own
+    assert len(own) == 3
+
+
+async def test_with_pbt_a_trial_goes_on_from_its_parents_checkpoint_also_in_a_resume(
+    refloat, tmp_path
+):
+    source = search(BREEDS, {"x": {"min": 0.0, "max": 1.0}}, 3, **PBT)
+    run = await refloat.run(source)
+    await check_each_has_its_ancestors_history(refloat, run)
+    saved = await refloat.client.download(run.run_id, "tune[8]", "checkpoint", tmp_path / "saved")
+    assert lines(saved / "history")[-1] == "tune[8]"
+
+    # A trial that runs again takes its descendants with it, and they wait for it.
+    trials = run.node("tune").outputs["trials"]
+    family = {first := trials[trials[8]["parent"]]["parent"]}
+    for trial in trials:
+        family |= {trial["number"]} if trial.get("parent") in family else set()
+    await refloat.client.retry(run.run_id, from_nodes=[f"tune[{first}]"])
+    await check_each_has_its_ancestors_history(refloat, await refloat.wait(run.run_id))
+    assert sorted(lines(tmp_path / "ran")[9:]) == [f"tune[{n}]" for n in sorted(family)]
+
+    source["tasks"]["tune"]["script"] += "true"
+    await refloat.client.retry(run.run_id, pipeline=source)
+    await check_each_has_its_ancestors_history(refloat, await refloat.wait(run.run_id))
+    assert len(lines(tmp_path / "ran")) == 18 + len(family)
+
+
+async def test_with_pbt_a_trial_that_saves_nothing_fails(refloat):
+    run = await refloat.run(search("echo loss=1", {"x": [1, 2]}, max_failures=0, **PBT))
+    assert "it wrote no checkpoint" in run.cause.message
+
+
+async def test_katibs_pbt_finds_the_checkpoint_in_its_trial_dir(refloat):
+    await katib.check_pbt(refloat)
 
 
 async def test_a_trial_of_several_tasks_feeds_the_tasks_after_it(refloat):
@@ -175,9 +246,12 @@ async def test_trials_prints_the_leaderboard_as_a_table_csv_or_json(refloat, cli
         ({"x": {"min": 0, "max": 1, "log": True}}, {}, "above 0"),
         ({"x": {"min": 3, "max": 1}}, {}, "Swap them"),
         ({"x": []}, {}, "nothing to choose"),
-        ({"x": [1]}, {"algorithm": "pbt"}, "pbt is not supported"),
+        ({"x": [1]}, {"algorithm": "pbt"}, "would never end"),
         ({"x": [1]}, {"algorithm": "hyperband"}, "needs its budget"),
-        ({"x": [1]}, {"maximize": "a"}, "one objective"),
+        ({"x": [1]}, {"maximize": "loss"}, "an objective twice"),
+        ({"x": [1]}, {"maximize": "a", "goal": 1}, "with one objective"),
+        ({"x": [1]}, {"maximize": "a", "algorithm": "bayesian"}, "only one objective"),
+        ({"x": [1]}, {"early_stopping": {"name": "halving", "min_trials": 2}}, "min_trials"),
     ],
 )
 def test_an_invalid_search_is_refused_with_the_reason(space, fields, words):

@@ -15,7 +15,7 @@ X = "${trialParameters.x}"
 @pytest.mark.parametrize(
     ("change", "path", "words"),
     [
-        ({"algorithm": {"algorithmName": "pbt"}}, "algorithmName", "pbt is not supported"),
+        ({"algorithm": {"algorithmName": "pbt"}}, "algorithm", "pbt needs suggestion_trial_dir"),
         ({"nasConfig": {"operations": []}}, "nasConfig", "not supported"),
         *(({"metricsCollectorSpec": {"collector": {"kind": kind}}}, "kind", f"the {kind} collector") for kind in ("Push", "Custom", "PrometheusMetric")),
         ({"algorithm": {"algorithmName": "tpe", "algorithmSettings": [{"name": "gama", "value": "1"}]}}, "value", "Did you mean 'gamma'"),

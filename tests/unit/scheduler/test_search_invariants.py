@@ -55,3 +55,44 @@ def test_no_point_is_tried_twice_and_no_trial_outlives_the_search(data, nested, 
             trial["params"]["x"] for trial in outputs["trials"] if trial["state"] == "succeeded"
         ]
         assert outputs["best"]["params"]["x"] == min(done)
+
+
+def test_the_tuner_is_asked_only_a_few_times_for_points_that_do_not_depend_on_results():
+    search = {"space": {"x": list(range(100))}, "minimize": "loss", "algorithm": "grid"}
+    task = {"search": search, "command": ["fit", "${{ item.x }}"], "outputs": {"loss": "float"}}
+    simulation = Searching(compile_text(json.dumps({"tasks": {"t": task}})).plan, lambda *_: "ok")
+    simulation.drain()
+    trials = simulation.run.nodes["t"].outputs["trials"]
+    assert [each["params"]["x"] for each in trials] == list(range(100))
+    assert sum(event.type == "TrialsWanted" for event in simulation.journal) <= 9
+
+
+class Breeding(Simulation):
+    def outputs(self, request):
+        own = f"{request.inputs.get('$checkpoint', '')}/{request.node_id}"
+        return {"loss": float(request.inputs["item.x"]), "checkpoint": {"uri": own}}
+
+
+@examples(40)
+@given(st.data())
+def test_with_pbt_each_trial_that_succeeds_has_its_parents_checkpoint(data):
+    search = {"space": {"x": [1, 2, 3]}, "minimize": "loss", "trials": 6, "seed": 1}
+    search["algorithm"] = {"name": "pbt", "population": 2}
+    task = {"search": search, "parallelism": 2, "timeout": 60}
+    task |= {"command": ["fit", "${{ item.x }}"], "outputs": {"loss": "float"}}
+    fates = data.draw(
+        st.lists(st.sampled_from(["ok", "ok", "user", "hang"]), min_size=6, max_size=6)
+    )
+    simulation = Breeding(
+        compile_text(json.dumps({"tasks": {"t": task}})).plan,
+        lambda node, attempt: fates[int(node[2])] if attempt == 1 else "ok",
+    )
+    deliver_at_random(
+        simulation, data, ["deliver"] * 12 + ["repeat", "timer", "crash", "cancel", "retry"]
+    )
+    assert simulation.run.summary.finished
+    assert snapshot(replay(simulation.journal)) == snapshot(simulation.run)
+    for node in simulation.run.nodes.values():
+        if node.parent and node.outcome == "succeeded":
+            expected = f"{node.parent.outputs['checkpoint']['uri']}/{node.id}"
+            assert node.outputs["checkpoint"]["uri"] == expected

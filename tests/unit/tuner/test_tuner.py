@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.plan.search import Collector, Dimension, Objective, Study, Trial
+from refloat.plan.search import Collector, Criterion, Dimension, Objective, Study, Trial
 from refloat_tuner.propose import propose
 from refloat_tuner.space import from_unit, key_of
 from tests.support.examples import examples
@@ -28,11 +28,10 @@ def search(algorithm, space, count, loss=bowl, seed=1, at_once=1, **settings):
         collector=Collector(names=["loss"]),
     )
     trials = []
-    while len(trials) < count and (points := propose(study, trials, at_once, seed)):
-        trials += [
-            Trial(number=n, params=p, state="succeeded", metrics={"loss": loss(p)})
-            for n, p in enumerate(points, len(trials))
-        ]
+    while len(trials) < count and (new := propose(study, trials, at_once, seed)):
+        for each in new:
+            each.state, each.metrics = "succeeded", {"loss": loss(each.params)}
+        trials += new
     return trials
 
 
@@ -62,6 +61,42 @@ def test_a_finite_space_is_tried_once_and_then_ends(algorithm):
 def test_the_seed_alone_decides(algorithm):
     first, again, other = (search(algorithm, PLANE, 11, seed=seed) for seed in (1, 1, 2))
     assert first == again != other
+
+
+@pytest.mark.parametrize("algorithm", ["random", "sobol"])
+def test_points_that_are_made_ahead_are_those_that_would_come_one_by_one(algorithm):
+    assert search(algorithm, PLANE, 8, at_once=8) == search(algorithm, PLANE, 8)
+
+
+def test_pbt_keeps_the_good_and_replaces_the_worst_by_children_of_the_best():
+    trials = search("pbt", PLANE, 24, at_once=5, population=8, truncation=0.25)[:24]
+    assert [each.parent for each in trials[:8]] == [None] * 8
+    for start in (8, 16):
+        ranked = sorted(trials[start - 8 : start], key=lambda each: each.metrics["loss"])
+        for place, before in enumerate(ranked):
+            child = trials[before.number + 8]
+            if place < 6:
+                assert (child.parent, child.params) == (before.number, before.params)
+            else:
+                assert trials[child.parent] in ranked[:2]
+                assert child.params != trials[child.parent].params
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), max_size=12), st.integers(1, 2))
+def test_the_pareto_front_is_what_nothing_dominates(rows, more):
+    further = [Criterion(metric="b", maximize=True), Criterion(metric="c", maximize=False)][:more]
+    trials = [
+        Trial(number=n, params={}, state="succeeded", metrics=dict(zip("abc", row, strict=True)))
+        for n, row in enumerate(rows)
+    ]
+    losses = [(a, -b, c)[: more + 1] for a, b, c in rows]
+    expected = {
+        n
+        for n, own in enumerate(losses)
+        if not any(other != own and tuple(map(min, other, own)) == other for other in losses)
+    }
+    front = Objective(metric="a", maximize=False, further=further).pareto_front(trials)
+    assert {each.number for each in front} == expected
 
 
 def test_sobol_fills_each_quarter_alike():

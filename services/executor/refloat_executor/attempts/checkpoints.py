@@ -15,9 +15,13 @@ import structlog
 
 from refloat.common import aio
 from refloat.common.credentials import credentials_in
+from refloat.common.model import Json
+from refloat.common.values import artifact
 from refloat.plan.identity import digest
 from refloat.plan.model import Task
+from refloat.plan.search import CHECKPOINT, PARENTS_CHECKPOINT
 from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.failures import Failed, facts
 from refloat_executor.render import Launch
 from refloat_executor.storage.store import Store
 
@@ -89,6 +93,25 @@ class Checkpoints:
                 return False
             return True
 
+    async def hand_on(self) -> dict[str, Json]:
+        """The output that a trial's children go on from, if it is to have any. Raises Failed."""
+        attempt = self._attempt
+        if not attempt.task.hands_on:
+            return {}
+        attempt.cacheable, key = False, f"{attempt.names.folder}/{CHECKPOINT}"
+        try:
+            await self._upload(key, "")
+            members = await asyncio.to_thread(self._store.members, key)
+        except Exception as error:  # Each fsspec driver raises its own error types.
+            message = f"its last checkpoint could not be saved: {error}"
+            raise Failed(facts("collect", "StorageError", message)) from None
+        if not any(member.is_file for member in members):
+            message = "it wrote no checkpoint, so its children would start from nothing"
+            place = attempt.task.checkpoint_path or "$REFLOAT_CHECKPOINT"
+            fix = f"Load its state from {place} if that has any, and save it there before it ends."
+            raise Failed(facts("collect", "OutputMissing", message, fix=fix))
+        return {CHECKPOINT: artifact(f"{self._store.url}/{key}", {})}
+
     async def _save_at_intervals(self) -> None:
         every = self._attempt.task.checkpoint_every or 0
         pause, retry_delay = every, _FIRST_RETRY_DELAY
@@ -104,15 +127,16 @@ class Checkpoints:
 
 
 async def latest_checkpoint(attempt: AttemptContext) -> str | None:
-    """The URI of the last complete save, or None if it was made from other data or code."""
+    """The URI of the last complete save from the same data and code, or else of its parent's."""
+    inherited = attempt.request.inputs.get(PARENTS_CHECKPOINT) if attempt.task.hands_on else None
     store, prefix = attempt.executor.store, _prefix(attempt)
     names = await asyncio.to_thread(store.names, prefix)
     saved = [name.removesuffix(_MARKER) for name in names if name.endswith(_MARKER)]
     if not saved:
-        return None
+        return inherited
     key = f"{prefix}/{max(saved)}"
     made_from = await asyncio.to_thread(store.read, f"{key}{_MARKER}")
-    return f"{store.url}/{key}" if made_from in (b"", _dependencies_digest(attempt)) else None
+    return f"{store.url}/{key}" if made_from in (b"", _dependencies_digest(attempt)) else inherited
 
 
 async def add_latest_checkpoint(attempt: AttemptContext, launch: Launch) -> None:

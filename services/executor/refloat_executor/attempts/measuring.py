@@ -50,7 +50,8 @@ class MetricsReporter:
         if measures.has_gap:
             message = f"a part of {collector.path or 'the log'} was lost before it could be read"
             return facts("collect", "MetricsLost", message)
-        message = f"found no value for {collector.names[0]}: looked for {collector.describe()}"
+        name = collector.names[0]
+        message = f"found no value for {name}: looked for {collector.describe(name)}"
         if collector.names[0] in self._meter.readings.certain:
             message = f"{collector.names[0]} was reported, but not as one number"
         return facts("collect", "MetricMissing", message, log_tail=measures.last_lines)

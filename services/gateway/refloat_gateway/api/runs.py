@@ -29,6 +29,8 @@ class Leaderboard(Model):
     node_id: str
     objective: Objective | None
     trials: list[Trial]
+    pareto: list[int]
+    """With several objectives, the numbers of the trials on the Pareto front."""
 
 
 @router.get("/runs")
@@ -96,7 +98,13 @@ async def list_trials(
     if format == "csv":
         headers = {"Content-Disposition": f'attachment; filename="{run_id}.csv"'}
         return Response(leaderboards.as_csv(board), media_type="text/csv", headers=headers)
-    return Leaderboard(run_id=run_id, node_id=search.id, objective=search.objective, trials=board)
+    return Leaderboard(
+        run_id=run_id,
+        node_id=search.id,
+        objective=search.objective,
+        trials=board,
+        pareto=leaderboards.pareto_numbers(search, board),
+    )
 
 
 @router.get(

@@ -31,6 +31,8 @@ const axis = (colour) => ({
   splitLine: { lineStyle: { color: colour("line") } },
 });
 
+const legend = (colour) => ({ top: 0, right: 0, textStyle: { color: colour("muted") } });
+
 function scaleOf(values) {
   if (!values.every((value) => typeof value === "number")) return { type: "category", data: [...new Set(values.map(asText))].sort() };
   const [low, high] = [values.reduce((a, b) => Math.min(a, b), Infinity), values.reduce((a, b) => Math.max(a, b), -Infinity)];
@@ -42,14 +44,35 @@ function overTime(trials, { metric, maximize }, colour) {
   let best;
   const record = points.filter((point) => point[2] === "succeeded").map(([n, value]) => [n, (best = Math[maximize ? "max" : "min"](best ?? value, value))]);
   return {
-    grid: { left: 56, right: 16, top: 28, bottom: 40 },
+    grid: { left: 56, right: 16, top: 36, bottom: 40 },
+    legend: legend(colour),
     // richText draws the tooltip on the canvas. By default ECharts would build it from HTML.
     tooltip: { renderMode: "richText", formatter: ({ value }) => `trial ${value[0]}: ${asNumber(value[1])}` },
     xAxis: { ...axis(colour), name: "trial", nameLocation: "middle", nameGap: 24, minInterval: 1, splitLine: { show: false } },
     yAxis: { ...axis(colour), name: metric, ...scaleOf(points.map((point) => point[1])) },
     series: [
-      { type: "line", step: "end", data: record, showSymbol: false, color: colour("succeeded") },
-      { type: "scatter", data: points, symbolSize: 7, itemStyle: { color: ({ value }) => colour(value[2] === "succeeded" ? "accent" : "waiting") } },
+      { name: "best so far", type: "line", step: "end", data: record, showSymbol: false, color: colour("succeeded") },
+      { name: "succeeded", type: "scatter", data: points.filter((point) => point[2] === "succeeded"), symbolSize: 7, color: colour("accent") },
+      { name: "stopped", type: "scatter", data: points.filter((point) => point[2] !== "succeeded"), symbolSize: 7, color: colour("waiting") },
+    ],
+  };
+}
+
+// With more than two objectives, the front is not a line in the plane of the first two.
+function front(trials, objective, pareto, colour) {
+  const [x, y] = [objective.metric, objective.further[0].metric];
+  const points = (list) => list.map((trial) => [trial.metrics[x], trial.metrics[y], trial.number]);
+  const done = trials.filter((trial) => trial.state === "succeeded"), onFront = new Set(pareto);
+  const best = points(done.filter((trial) => onFront.has(trial.number))).sort((a, b) => a[0] - b[0]);
+  return {
+    grid: { left: 56, right: 16, top: 36, bottom: 40 },
+    legend: legend(colour),
+    tooltip: { renderMode: "richText", formatter: ({ value }) => `trial ${value[2]}: ${x} ${asNumber(value[0])}, ${y} ${asNumber(value[1])}` },
+    xAxis: { ...axis(colour), name: x, nameLocation: "middle", nameGap: 24, ...scaleOf(done.map((trial) => trial.metrics[x])) },
+    yAxis: { ...axis(colour), name: y, ...scaleOf(done.map((trial) => trial.metrics[y])) },
+    series: [
+      { name: "beaten", type: "scatter", data: points(done.filter((trial) => !onFront.has(trial.number))), symbolSize: 7, color: colour("edge") },
+      { name: "on the front", type: objective.further.length > 1 ? "scatter" : "line", data: best, symbol: "circle", symbolSize: 9, color: colour("succeeded") },
     ],
   };
 }
@@ -70,8 +93,10 @@ export function Trials({ run, query, tick, theme }) {
   const search = run.searches.includes(query.search) ? query.search : run.searches[0];
   const { data, error } = useData(runPath(run.run_id, "/trials", { node: search }), tick, { exact: largeIntegers });
   if (!data) return html`<${Fault} error=${error} />`;
-  const { trials, objective } = data, offset = +query.offset || 0;
+  const { trials, objective, pareto } = data, offset = +query.offset || 0;
   const [metrics, params] = ["metrics", "params"].map((key) => [...new Set(trials.flatMap((trial) => Object.keys(trial[key])))]);
+  const arrows = new Map([objective, ...objective.further].map((each) => [each.metric, each.maximize ? " ↑" : " ↓"]));
+  const hasParents = trials.some((trial) => trial.parent !== null);
   const measured = trials.filter((trial) => Object.hasOwn(trial.metrics, objective.metric));
   return html`
     <div class="toolbar">
@@ -79,14 +104,16 @@ export function Trials({ run, query, tick, theme }) {
       <button onClick=${() => download(runPath(run.run_id, "/trials", { node: search, format: "csv" }))}>Download CSV</button>
     </div>
     ${measured.length > 0 && html`<div class="charts">
+      ${pareto.length > 0 && html`<${Chart} title="The Pareto front" inputs=${[data, theme]} option=${(colour) => front(measured, objective, pareto, colour)} />`}
       <${Chart} title="Objective over time, and the best so far" inputs=${[data, theme]} option=${(colour) => overTime(measured, objective, colour)} />
       <${Chart} title="Parameters: the bluer, the better" inputs=${[data, theme]} option=${(colour) => parallel(measured, objective, params, colour)} />
     </div>`}
     <div class="card flush"><table aria-label="Leaderboard">
-      <thead><tr><th>Trial</th><th>State</th>${[...metrics, ...params].map((name) => html`<th class="number">${name}${name === objective.metric && (objective.maximize ? " ↑" : " ↓")}</th>`)}</tr></thead>
+      <thead><tr><th>Trial</th><th>State</th>${hasParents && html`<th>Parent</th>`}${[...metrics, ...params].map((name) => html`<th class="number">${name}${arrows.get(name)}</th>`)}</tr></thead>
       <tbody>${trials.slice(offset, offset + PAGE).map((trial) => html`<tr key=${trial.number} aria-current=${query.node === `${search}[${trial.number}]`}>
         <td><a href=${changed({ node: `${search}[${trial.number}]`, attempt: null })}>${trial.number}</a></td>
-        <td><${State} state=${trial.state} /></td>
+        <td><${State} state=${trial.state} /> ${pareto.includes(trial.number) && html`<small>on the front</small>`}</td>
+        ${hasParents && html`<td>${trial.parent}</td>`}
         ${metrics.map((name) => html`<td class="number"><b>${asNumber(trial.metrics[name] ?? "")}</b></td>`)}
         ${params.map((name) => html`<td class="number">${asNumber(trial.params[name] ?? "")}</td>`)}
       </tr>`)}</tbody>

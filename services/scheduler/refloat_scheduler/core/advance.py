@@ -17,6 +17,7 @@ from refloat.plan.functions import flatten
 from refloat.plan.gates import Gate
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Loop, Runnable, Search
+from refloat.plan.search import CHECKPOINT, PARENTS_CHECKPOINT
 from refloat.plan.terms import ABSENT, evaluate, evaluate_all
 from refloat.protocol import events, internal
 from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
@@ -161,6 +162,10 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
         return _finished(node, "skipped", "its condition is false")
     inputs = evaluate_all(spec.inputs, scope)
     budget.spend_on_size(inputs)
+    if node.parent:
+        if CHECKPOINT not in node.parent.outputs:
+            return _finished(node, "skipped", "its parent left no checkpoint")
+        inputs[PARENTS_CHECKPOINT] = node.parent.outputs[CHECKPOINT]["uri"]
     for name in spec.inputs if spec.strict else ():
         if name not in inputs:
             return _skipped_for_lack(run, node, f"there is no value for {name}")

@@ -17,6 +17,7 @@ from refloat.protocol.events import Cause, Event, NodeEvent
 from refloat.protocol.node_ids import ancestors
 from refloat.runs.projection import summarise
 from refloat_scheduler.core import frames, gates, generated, timers, window
+from refloat_scheduler.core.early_stopping import in_order, record_rungs
 from refloat_scheduler.core.state import (
     OMITTED,
     RUN_LIMIT,
@@ -191,6 +192,8 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             _finish(run, node, event)
         case internal.NodeMeasured():
             attempt.objective_values.update(enumerate(event.values, event.offset))
+            if node.trial:
+                record_rungs(node.trial, in_order(attempt.objective_values))
         case internal.TrialStopped():
             _stop_trial(run, node, "early", event.reason)
         case _ if node.inner and node.inner.search:
@@ -237,12 +240,19 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
     match event:
         case internal.TrialsWanted():
             search.wanted, search.exhausted, search.needs_end_check = event, True, False
+        case internal.TrialsProposed(wanted_seq=0):
+            frame.items += event.points
+            del search.spare[: len(event.points)]
+            search.needs_end_check = False
         case internal.TrialsProposed():
             assert search.wanted is not None
             # `exhausted` was set with the request. If a trial has ended since, that cleared it,
             # and the tuner is asked again even though it proposed too few.
             search.exhausted = search.exhausted and len(event.points) < search.wanted.count
-            search.wanted = None
+            search.wanted, search.spare = None, list(event.spare)
+            if event.parents:
+                node.history.parents = node.history.parents or {}
+                node.history.parents.update(enumerate(event.parents, len(frame.items)))
             frame.items += event.points
             if event.error:
                 advice = "Check the search's algorithm and its settings."
@@ -363,13 +373,11 @@ def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
     if event.state != node.history.outcome or event.state == "cancelled":
         node.history.outcome, node.history.outcome_at = event.state, event.seq
     if event.trial and (search := node.frame.search):
-        search.trials[event.trial.number], search.exhausted, search.needs_end_check = (
-            event.trial,
-            False,
-            True,
-        )
+        search.record(event.trial)
+        search.exhausted, search.needs_end_check = False, True
+        record_rungs(node, curve := curve_of(node))
         if event.state == "succeeded":
-            search.curves[event.trial.number] = curve_of(node)
+            search.curves[event.trial.number] = curve
     frames.finish(run, node)
 
 

@@ -14,10 +14,10 @@ from refloat.protocol import events, internal
 from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
 from refloat_scheduler.core import gates, generated, pools
+from refloat_scheduler.core.early_stopping import in_order, why_to_stop
 from refloat_scheduler.core.resume import decide_retry
 from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
-from refloat_scheduler.core.trials import why_to_stop
 
 _CONTENT: Final = [
     name
@@ -119,7 +119,8 @@ def _decide_measurement(
     decided: list[Event] = (
         [measured] if len(objective_values) > len(node.attempt.objective_values) else []
     )
-    if reason := why_to_stop(trial, objective_values):
+    judged = len(in_order(node.attempt.objective_values))
+    if reason := why_to_stop(trial, in_order(objective_values), judged):
         decided.append(
             internal.TrialStopped(node_id=trial.id, attempt=trial.attempt.number, reason=reason)
         )

@@ -74,6 +74,7 @@ def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
     if isinstance(body, Search):
         node.inner.search = SearchState(body.study)
         node.history.points = (space_digest(body.study), node.inner.items)
+        node.history.parents = node.history.parents if items else None
     else:
         node.inner.failures_allowed = body.failures_allowed(len(items))
         node.inner.after_failure = body.after_failure
@@ -86,6 +87,7 @@ def space_digest(study: Study) -> str:
         [
             study.model_dump(include={"space", "seed"}, exclude_defaults=True),
             study.algorithm == "hyperband" and study.settings,
+            *([study.settings] if study.algorithm == "pbt" else []),
         ]
     )
 
@@ -106,9 +108,13 @@ def admit_next(run: RunState, frame: Frame) -> None:
         last = frame.nodes.get(str(count - 1))
         if _has_room(run, frame) and (last is None or last.phase is not Phase.READY):
             assert isinstance(owner.spec.body, Loop | Search)
-            _admit(
-                run, _make(run, frame, str(count), item_id(owner.id, count), owner.spec.body.each)
-            )
+            node = _make(run, frame, str(count), item_id(owner.id, count), owner.spec.body.each)
+            if (parent := (owner.history.parents or {}).get(count)) is None:
+                _admit(run, node)
+            else:
+                node.parent = frame.nodes[str(parent)]
+                node.parent.dependants.append(node)
+                _count_upstream(run, node)
     elif frame.unfinished == 0 and not (frame.search and going):
         move(run, owner, Transition.CLOSE)
 
@@ -196,13 +202,13 @@ def reopen(run: RunState, reset: list[NodeState], groups: list[NodeState]) -> No
         if frame.search:
             frame.search.trials.pop(int(node.name), None)
             frame.search.curves.pop(int(node.name), None)
+            for rung in frame.search.rungs.values():
+                rung.pop(int(node.name), None)
     for node in groups:
         node.frame.active.add(node.name)
         move(run, node, Transition.REOPEN)
         if node.inner and (search := node.inner.search):
-            node.inner.search = SearchState(
-                search.study, search.trials, search.curves, needs_end_check=True
-            )
+            node.inner.search = search.reopened()
     for node in reset:
         node.inner = None
         move(run, node, Transition.RESET)
@@ -306,18 +312,19 @@ def _make(run: RunState, frame: Frame, name: str, node_id: str, spec: NodeSpec) 
     return node
 
 
+def _before(node: NodeState) -> list[NodeState]:
+    return [node.parent] if node.parent else [node.frame.nodes[name] for name in node.spec.after]
+
+
 def _count_upstream(run: RunState, node: NodeState) -> None:
-    siblings = node.frame.nodes
-    node.unfinished_upstream = sum(
-        siblings[name].phase is not Phase.FINISHED for name in node.spec.after
-    )
+    node.unfinished_upstream = sum(each.phase is not Phase.FINISHED for each in _before(node))
     if node.unfinished_upstream == 0:
         _release(run, node)
 
 
 def _release(run: RunState, node: NodeState) -> None:
     """Admit, queue or skip a node, now that all the nodes it comes after have finished."""
-    before = [node.frame.nodes[name] for name in node.spec.after]
+    before = _before(node)
     for other in before:
         node.upstream_ran_at = max(
             node.upstream_ran_at, other.upstream_ran_at, other.history.ran_at

@@ -12,13 +12,14 @@ from refloat.protocol import internal
 from refloat.protocol.events import Cause, Event
 from refloat_scheduler.core.state import Frame, NodeState, SearchState
 
+_MOST_SPARE: Final = 4096
 _DEFAULT_MAX_FAILURES: Final = 20
 """A search without limits of its own ends when this many trials have failed and none has succeeded.
 """
 
 
 def next_event(node: NodeState) -> Event | None:
-    """Return TrialsWanted or SearchEnded, or None if the search has to wait."""
+    """Return TrialsWanted, TrialsProposed or SearchEnded, or None if the search has to wait."""
     frame = node.inner
     assert frame is not None
     assert frame.search is not None
@@ -29,13 +30,16 @@ def next_event(node: NodeState) -> Event | None:
     if ending is None and search.wanted is None and len(frame.nodes) == len(frame.items):
         room = (frame.limit or 1) - len(frame.active)
         left = room if study.trials is None else study.trials - len(frame.items)
-        if min(room, left) > 0 and not search.exhausted:
-            return internal.TrialsWanted(
-                node_id=node.id, attempt=node.attempt.number, count=min(room, left)
+        count, number = min(room, left), node.attempt.number
+        if count > 0 and (points := search.spare[:count]):
+            return internal.TrialsProposed(
+                node_id=node.id, attempt=number, wanted_seq=0, points=points
             )
+        if count > 0 and not search.exhausted:
+            return internal.TrialsWanted(node_id=node.id, attempt=number, count=count)
         if frame.unfinished == 0:
             ending = "" if left <= 0 else "there is nothing left to try", None
-            if _best(search) is None:
+            if search.best is None:
                 ending = "no trial succeeded", _first_failure(node, frame)
     if ending is None:
         return None
@@ -49,14 +53,26 @@ def next_event(node: NodeState) -> Event | None:
 def outputs(frame: Frame) -> dict[str, Json]:
     search = frame.search
     assert search is not None
-    found: dict[str, Json] = {
-        "trials": [search.trials[n].model_dump() for n in sorted(search.trials)]
-    }
-    if best := _best(search):
-        found["best"] = best.model_dump(exclude={"state"}) | {
-            "outputs": frame.nodes[str(best.number)].outputs
-        }
+
+    def with_outputs(trial: Trial) -> Json:
+        own = trial.model_dump(exclude={"state"}, exclude_none=True)
+        return own | {"outputs": frame.nodes[str(trial.number)].outputs}
+
+    trials = [search.trials[number] for number in sorted(search.trials)]
+    found: dict[str, Json] = {"trials": [each.model_dump(exclude_none=True) for each in trials]}
+    if search.best:
+        found["best"] = with_outputs(search.best)
+    if (objective := search.study.objective).further:
+        found["pareto"] = list(map(with_outputs, objective.pareto_front(trials)))
     return found
+
+
+def spare_wanted(frame: Frame, count: int) -> int:
+    """Each request holds all trials so far. With twice the points each time, few are needed."""
+    assert frame.search is not None
+    study, known = frame.search.study, len(frame.items)
+    left = _MOST_SPARE if study.trials is None else study.trials - known - count
+    return min(known, left, _MOST_SPARE) if study.is_blind else 0
 
 
 def trials_so_far(frame: Frame) -> list[Trial]:
@@ -66,21 +82,9 @@ def trials_so_far(frame: Frame) -> list[Trial]:
     return [ended.get(n) or Trial(number=n, params=point) for n, point in enumerate(frame.items)]
 
 
-def _best(search: SearchState) -> Trial | None:
-    objective = search.study.objective
-    done = (
-        trial
-        for trial in search.trials.values()
-        if trial.state == "succeeded" and objective.metric in trial.metrics
-    )
-    return min(
-        done, key=lambda t: (objective.loss(t.metrics[objective.metric]), t.number), default=None
-    )
-
-
 def _reason_to_end(frame: Frame, search: SearchState) -> tuple[str, Cause | None] | None:
     """Return why the search ends ahead of time, with the cause if that is a failure."""
-    study, best = search.study, _best(search)
+    study, best = search.study, search.best
     objective = study.objective
     if (
         best
@@ -91,7 +95,7 @@ def _reason_to_end(frame: Frame, search: SearchState) -> tuple[str, Cause | None
     if cause := search.shared_failure:
         is_the_tuners = frame.owner is not None and cause.node_id == frame.owner.id
         return "the tuner failed" if is_the_tuners else "every trial would fail so", cause
-    failed = sum(trial.state == "failed" for trial in search.trials.values())
+    failed = search.failures
     unlimited = study.trials is None and study.max_failures is None
     if (study.max_failures is not None and failed > study.max_failures) or (
         unlimited and not best and failed >= _DEFAULT_MAX_FAILURES

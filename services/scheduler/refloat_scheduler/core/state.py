@@ -75,6 +75,12 @@ class SearchState:
     """The trials that have ended, by number."""
     curves: dict[int, list[float | None]] = field(default_factory=dict)
     """The objective's reported values for each trial that succeeded, for early stopping."""
+    rungs: dict[int, dict[int, float]] = field(default_factory=dict)
+    """For successive halving, each trial's loss by its number, after each number of reports."""
+    best: Trial | None = None
+    failures: int = 0
+    spare: list[dict[str, Json]] = field(default_factory=list)
+    """The points that the tuner has made ahead."""
     wanted: TrialsWanted | None = None
     """The request that the tuner has not answered yet."""
     exhausted: bool = False
@@ -84,6 +90,23 @@ class SearchState:
     needs_end_check: bool = False
     """Whether something has happened that may end the search."""
     end: SearchEnded | None = None
+
+    def record(self, trial: Trial) -> None:
+        """Note that a trial has ended."""
+        self.trials[trial.number], objective = trial, self.study.objective
+        self.failures += trial.state == "failed"
+        if trial.state == "succeeded" and objective.metric in trial.metrics:
+            self.best = min(
+                (trial, self.best or trial),
+                key=lambda each: (objective.loss(each.metrics[objective.metric]), each.number),
+            )
+
+    def reopened(self) -> "SearchState":
+        """Its state for a resume, once the trials that are to run again have been taken out."""
+        search = SearchState(self.study, curves=self.curves, rungs=self.rungs, needs_end_check=True)
+        for trial in self.trials.values():
+            search.record(trial)
+        return search
 
 
 @dataclass(slots=True, eq=False)
@@ -225,6 +248,8 @@ class History:
     """What a resume said to do with the result, whatever its identity. A new result clears it."""
     points: tuple[str, list[Json]] | None = None
     """For a search, the digest of its space and the points that were proposed in that space."""
+    parents: dict[int, int | None] | None = None
+    """With `pbt`, the parent of each of those points' trials."""
     generated: GeneratedGraph | None = None
     """A revision clears it, because the same source may then stand for other code."""
 
@@ -247,6 +272,8 @@ class NodeState:
     depth: int
     trial: "NodeState | None" = field(default=None, repr=False)
     """The trial that this node is, or is inside."""
+    parent: "NodeState | None" = field(default=None, repr=False)
+    """The trial from whose checkpoint this one goes on, and which it therefore comes after."""
     stopping: Literal["early", "unneeded"] | None = None
     """Set on a trial that is being stopped: for poor metrics, or because its search has ended."""
     stop_reason: str = ""

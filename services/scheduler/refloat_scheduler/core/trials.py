@@ -1,10 +1,9 @@
-"""Works out a trial's metrics, and whether to stop the trial or its whole search early.
+"""Works out a trial's metrics, and whether its failure ends the whole search.
 
 A trial may be one task or a whole pipeline, so its metrics are gathered from all nodes inside it.
 """
 
 import math
-import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
@@ -57,6 +56,7 @@ def as_trial(node: NodeState, outcome: NodeOutcome, outputs: dict[str, Json]) ->
         params=node.frame.items[number],
         state="stopped" if stopped else outcome,
         metrics=metrics,
+        parent=int(node.parent.name) if node.parent else None,
     )
 
 
@@ -68,9 +68,12 @@ def curve_of(trial: NodeState) -> list[float | None]:
 
 
 def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | None:
-    """Return the facts of a failure if the trial has ended with no value for its objective."""
+    """Return the facts of a failure if the trial has ended with no value for an objective."""
     study = search_of(trial).study
-    if study.objective.metric in _metrics(trial, study, outputs):
+    found = _metrics(trial, study, outputs)
+    if not (
+        missing := [each.metric for each in study.objective.criteria if each.metric not in found]
+    ):
         return None
     seen = (
         r.measures.last_lines
@@ -82,46 +85,10 @@ def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | Non
         return Facts(
             stage="collect", reason="MetricNotFinite", message=message, log_tail=next(seen, "")
         )
-    message = (
-        f"found no value for {study.objective.metric}: looked for {study.collector.describe()}"
-    )
+    message = f"found no value for {missing[0]}: looked for {study.collector.describe(missing[0])}"
     if any(r.measures and r.measures.has_gap for r in _results(trial)):
         message += ", a part of which was lost before it could be read"
     return Facts(stage="collect", reason="MetricMissing", message=message, log_tail=next(seen, ""))
-
-
-def why_to_stop(trial: NodeState, objective_values: dict[int, float | None]) -> str | None:
-    """Apply the median rule, and return the reason if the trial should stop.
-
-    A trial stops if its best value so far is worse than the median of the other trials' means over
-    as many reports. NaN and the infinities count as reports, and are worse than any number.
-    """
-    search = search_of(trial)
-    rule, objective = search.study.early_stopping, search.study.objective
-    step = next(
-        number for number in range(len(objective_values) + 1) if number not in objective_values
-    )
-    if rule is None or trial.stopping or step < rule.start_step:
-        return None
-    curves, length = list(search.curves.values()), step
-    if rule.fixed_mean:
-        curves, length = curves[: trial.trials_succeeded_before], rule.start_step
-    finite = ([value for value in curve[:length] if value is not None] for curve in curves)
-    means = [statistics.fmean(values) for values in finite if values]
-    if len(means) < rule.min_trials:
-        return None
-    if not (numbers := [value for value in objective_values.values() if value is not None]):
-        return (
-            f"stopped early: after {step} reports its {objective.metric} was only NaN or infinite"
-        )
-    best = min(numbers, key=objective.loss)
-    bar = statistics.fmean(means) if rule.fixed_mean else statistics.median(means)
-    if objective.loss(best) <= objective.loss(bar):
-        return None
-    return (
-        f"stopped early: after {step} reports its best {objective.metric} was {best:g}, "
-        f"against a {'mean' if rule.fixed_mean else 'median'} of {bar:g}"
-    )
 
 
 def would_all_fail(node: NodeState) -> bool:

@@ -13,7 +13,7 @@ from refloat.protocol.audit_trail import AuditEntry, entry_for
 from refloat.protocol.events import Event, NodeEvent
 from refloat.runs.models import RunSummary
 from refloat_scheduler.core.ordering import effects_before, is_followed
-from refloat_scheduler.core.searches import trials_so_far
+from refloat_scheduler.core.searches import spare_wanted, trials_so_far
 from refloat_scheduler.core.state import NodeState, RunState
 from refloat_scheduler.core.transitions import Phase
 from refloat_scheduler.core.trials import collector_for
@@ -155,7 +155,12 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
         case internal.TrialsWanted() if node.inner and node.inner.search:
             study, trials = node.inner.search.study, trials_so_far(node.inner)
             return internal.ProposalRequest(
-                **address, seq=event.seq, study=study, trials=trials, count=event.count
+                **address,
+                seq=event.seq,
+                study=study,
+                trials=trials,
+                count=event.count,
+                spare=spare_wanted(node.inner, event.count),
             )
         case internal.GraphWanted():
             call = node.spec.body

@@ -12,7 +12,7 @@ from refloat.documents.fields import Problems
 from refloat.plan.manifests import subfield
 from refloat.plan.model import NodeSpec, Plan, Resource, RetryPolicy, Secret, Task
 from refloat.plan.static_inputs import every_node
-from refloat.plan.terms import Constant, Convert, Term
+from refloat.plan.terms import Constant, Convert, ListOf, MapOf, Term
 from refloat_compiler.capabilities import USE_KUBERNETES, Capabilities
 from refloat_compiler.frontends.common.manifests import entries_of, expand_variables, items_of
 
@@ -31,9 +31,14 @@ def fit_to_capabilities(plan: Plan, capabilities: Capabilities, problems: Proble
         return
     for node in every_node(plan):
         if isinstance(node.body, Resource) and not capabilities.creates_resources:
-            node.body = _ResourceAsTask(node, node.body, problems).task()
+            node.body = resource_as_task(node, node.body, problems, has_pod=False)
         elif isinstance(node.body, Task) and node.body.pod and not capabilities.runs_pods:
             _check_patch_without_pod(node.body, problems)
+
+
+def resource_as_task(node: NodeSpec, body: Resource, problems: Problems, *, has_pod: bool) -> Task:
+    """With `has_pod`, the task is for a pod, and the rest of the manifest becomes its patch."""
+    return _ResourceAsTask(node, body, problems, has_pod).task()
 
 
 def _check_patch_without_pod(task: Task, problems: Problems) -> None:
@@ -49,8 +54,11 @@ def _check_patch_without_pod(task: Task, problems: Problems) -> None:
 class _ResourceAsTask:
     """Converts a Pod or a Job to a task. Its retry limit and its deadline move to the node."""
 
-    def __init__(self, node: NodeSpec, resource: Resource, problems: Problems) -> None:
+    def __init__(
+        self, node: NodeSpec, resource: Resource, problems: Problems, has_pod: bool
+    ) -> None:
         self._node, self._resource, self._problems = node, resource, problems
+        self._has_pod = has_pod
         self._task = Task(artifacts=resource.artifacts, isolated=True)
 
     def task(self) -> Task:
@@ -68,8 +76,10 @@ class _ResourceAsTask:
                 "", "a process has no status for `success`, `failure` or `outputs` to read"
             )
         self._read_limits(spec, field)
+        template = top
         if top["kind"] == "Job":
-            spec = entries_of(entries_of(spec.get("template")).get("spec"))
+            template = entries_of(spec.get("template"))
+            spec = entries_of(template.get("spec"))
             field = "spec.template.spec"
             self._read_limits(spec, field)
         containers = items_of(spec.get("containers"))
@@ -81,11 +91,36 @@ class _ResourceAsTask:
             self._refuse(f"{field}.containers", "only a pod with one container runs as a process")
             return self._task
         container, inner = entries_of(containers[index]), f"{field}.containers[{index}]"
+        if self._has_pod:
+            metadata = entries_of(template.get("metadata")) | {
+                key: term
+                for key, term in entries_of(top.get("metadata")).items()
+                if key == "namespace"
+            }
+            self._keep_pod(metadata, spec, containers, index)
+            return self._task
         for where, fields in ((field, spec), (inner, container)):
             for key in fields.keys() & {*_POD_ONLY_FIELDS, "workingDir"}:
                 self._refuse(subfield(where, key), "a process cannot have this")
         self._read_container(container, inner)
         return self._task
+
+    def _keep_pod(
+        self, metadata: dict[str, Term], spec: dict[str, Term], containers: list[Term], index: int
+    ) -> None:
+        task, main = self._task, dict(entries_of(containers[index]), name="main")
+        self._read_command(
+            main, [str(entries_of(e).get("name")) for e in items_of(main.get("env"))]
+        )
+        task.image, task.origins["image"] = main.get("image"), self._resource.manifest.origin()
+        others = containers[:index] + containers[index + 1 :]
+        listed = ListOf(items=[_without(main, "image", "command", "args"), *others])
+        pod = spec | {"containers": listed}
+        entries: dict[str, Term] = {
+            "metadata": _without(metadata, "name"),
+            "spec": _without(pod, "restartPolicy", "activeDeadlineSeconds"),
+        }
+        task.pod = self._resource.manifest.model_copy(update={"term": MapOf(entries=entries)})
 
     def _read_limits(self, spec: dict[str, Term], field: str) -> None:
         for key in ("completions", "parallelism", "backoffLimit", "activeDeadlineSeconds"):
@@ -121,14 +156,26 @@ class _ResourceAsTask:
             else:
                 self._refuse(f"{field}.env[{index}]", "a process can have only values and secrets")
             declared.append(str(name))
-        for key in ("command", "args"):
-            if term := container.get(key):
-                words = [term] if isinstance(term, Convert) else items_of(term)
-                setattr(task, key, [expand_variables(word, declared) for word in words])
+        self._read_command(container, declared)
         if not task.command:
             self._refuse(
                 field, "the container has no command, and a process has no image to give one"
             )
 
+    def _read_command(self, container: dict[str, Term], variables: list[str]) -> None:
+        for key in ("command", "args"):
+            if term := container.get(key):
+                words = [term] if isinstance(term, Convert) else items_of(term)
+                setattr(self._task, key, [expand_variables(word, variables) for word in words])
+
     def _refuse(self, field: str, message: str) -> None:
-        self._problems.add(self._resource.manifest.origin(field), message, USE_KUBERNETES)
+        origin = self._resource.manifest.origin(field)
+        if self._has_pod:
+            message = "with pbt a trial is a Job or a Pod that runs one pod, with no conditions"
+            self._problems.add(origin, message, "Train in one such Job.")
+        else:
+            self._problems.add(origin, message, USE_KUBERNETES)
+
+
+def _without(entries: dict[str, Term], *keys: str) -> Term:
+    return MapOf(entries={key: term for key, term in entries.items() if key not in keys})

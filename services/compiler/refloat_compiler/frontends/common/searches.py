@@ -8,8 +8,10 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.regex import compile_pattern
+from refloat.config.task_settings import CHECKPOINT_EVERY
 from refloat.documents.fields import Place, number
-from refloat.plan.search import Dimension, Study
+from refloat.plan.model import NodeSpec, Task
+from refloat.plan.search import CHECKPOINT, Dimension, Study
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import choice
 
@@ -39,9 +41,14 @@ SETTINGS: Final[dict[str, dict[str, Callable[[str], Json]]]] = {
         "max_budget": number("float", 1, 1e9, "It is 1 or more."),
         "eta": number("float", 1.5, 100, "It is 2 or more."),
     },
+    "pbt": {
+        "population": number("int", 2, 10_000, "It is from 2 to 10000."),
+        "truncation": number("float", 1e-6, 0.5, "It is the share that is replaced: up to 0.5."),
+        "resample": number("float", 0, 1, "It is a probability: from 0 to 1."),
+    },
 }
 """For each algorithm, its settings and the converter for each."""
-NOT_SUPPORTED: Final = dict.fromkeys(("pbt", "enas", "darts"), "Use tpe or hyperband.")
+NOT_SUPPORTED: Final = dict.fromkeys(("enas", "darts"), "Use tpe, hyperband or pbt.")
 _PACKAGES: Final = {"cmaes": "cmaes", "sobol": "scipy", "bayesian": "sklearn"}
 """The optional package that the tuner imports for an algorithm."""
 
@@ -102,10 +109,28 @@ def finish_study(
         algorithm.problem("cmaes needs two parameters or more", "For one, use tpe or bayesian.")
     if study.algorithm == "hyperband":
         _check_hyperband(study, algorithm)
+    if study.objective.further and not (study.is_blind or "tpe" in study.algorithm):
+        fix = "Use tpe, multivariate-tpe, random, sobol or grid."
+        algorithm.problem(f"{study.algorithm} takes only one objective", fix)
+    if study.early_stopping and study.algorithm == "pbt":
+        fix = "Remove it: pbt replaces the worst trials itself."
+        algorithm.problem("pbt cannot have early stopping", fix)
     if study.early_stopping and study.collector.format == "tensorboard":
         algorithm.problem(
             "early stopping cannot follow event files", "Print the objective instead."
         )
+
+
+def hand_on_checkpoints(trial: NodeSpec, place: Place, path: str | None = None) -> None:
+    """Make a trial fit for `pbt`. With `path`, it also finds its checkpoint there."""
+    if not isinstance(task := trial.body, Task) or task.workload:
+        fix = "Train in one task, and put the others before or after the search."
+        place.problem("with pbt a trial is one task, whose checkpoint its children get", fix)
+    elif CHECKPOINT in task.outputs:
+        place.problem(f"with pbt the output {CHECKPOINT} is Refloat's", "Rename the task's own.")
+    else:
+        task.hands_on, task.checkpoint_path = True, path
+        task.checkpoint_every = task.checkpoint_every or CHECKPOINT_EVERY
 
 
 def _check_hyperband(study: Study, algorithm: Place) -> None:

@@ -8,7 +8,7 @@ from typing import Final
 
 from refloat.documents.argo_templates import TEMPLATE_KINDS
 from refloat.documents.fields import Place
-from refloat.plan.model import Graph, NodeSpec, Search
+from refloat.plan.model import Graph, NodeSpec, Resource, Search
 from refloat.plan.terms import Read, Term
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.fields import (
@@ -19,9 +19,10 @@ from refloat_compiler.frontends.common.fields import (
     make_place,
     text,
 )
+from refloat_compiler.frontends.common.missing_capabilities import resource_as_task
 from refloat_compiler.frontends.common.namespaces import check_namespace
-from refloat_compiler.frontends.common.searches import COUNT
-from refloat_compiler.frontends.katib.study import read_study
+from refloat_compiler.frontends.common.searches import COUNT, hand_on_checkpoints
+from refloat_compiler.frontends.katib.study import TRIAL_DIR, read_study
 from refloat_compiler.frontends.katib.trial import TrialReader
 
 _FIELDS: Final = (
@@ -76,6 +77,12 @@ def compile_katib(documents: list[Place], source: Source) -> Interface:
     trial = reader.read(f"{source.graph}/{_NODE}", name, study.space) if study.space else None
     limit = fields["parallelTrialCount"].read(COUNT) if "parallelTrialCount" in fields else None
     nodes = {}
+    if trial and study.algorithm == "pbt":
+        if isinstance(trial.body, Resource):  # Only a task has a checkpoint.
+            has_pod = context.capabilities.runs_pods
+            trial.body = resource_as_task(trial, trial.body, spec.problems, has_pod=has_pod)
+        study.collector.pod_labels = {}
+        hand_on_checkpoints(trial, fields["algorithm"], study.settings.pop(TRIAL_DIR, None))
     if trial:
         search = Search(each=trial, parallelism=limit or _DEFAULT_PARALLELISM, study=study)
         nodes[_NODE] = NodeSpec(body=search)

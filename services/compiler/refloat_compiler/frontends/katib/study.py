@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Final, get_args
 
 from refloat.common.model import Json
-from refloat.common.problems import quote, suggest
+from refloat.common.problems import Invalid, quote, suggest
 from refloat.documents.fields import Place, Problems, number
 from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
 from refloat.protocol.bundles import inner_path
@@ -20,7 +20,8 @@ _ALGORITHMS: Final = {
 _SETTINGS: Final = {
     "n_startup_trials": "initial", "n_initial_points": "initial", "n_ei_candidates": "candidates",
     "restart_strategy": "restart", "acq_func": "acquisition", "resource_name": "budget",
-    "r_l": "max_budget",
+    "r_l": "max_budget", "n_population": "population", "truncation_threshold": "truncation",
+    "resample_probability": "resample",
 }  # fmt: skip
 """Refloat's name for each algorithm setting that Katib names differently."""
 _FIXED_IN_BAYESIAN: Final = {
@@ -33,6 +34,7 @@ _DEFAULT_PATHS: Final = {
     "File": "/var/log/katib/metrics.log",
     "TensorFlowEvent": "/var/log/katib/tfevent/",
 }
+TRIAL_DIR: Final = "suggestion_trial_dir"
 _SIGMA: Final = number("float", 1e-12, 1e12, "It is above 0.")
 _DISTRIBUTIONS: Final = choice("uniform", "logUniform", "normal", "logNormal", "unknown")
 
@@ -153,6 +155,8 @@ def _read_algorithm(place: Place, study: Study) -> None:
         key = _SETTINGS.get(written.lower(), written)
         if key == "random_state":
             study.seed = value.read(searches.SEED)
+        elif key == TRIAL_DIR and algorithm == "pbt":
+            study.settings[key] = value.read(_absolute_folder)
         elif key in _FIXED_IN_BAYESIAN and algorithm == "bayesian":
             value.read(_FIXED_IN_BAYESIAN[key])
         elif key == "acquisition" and key in readers:
@@ -172,6 +176,16 @@ def _read_algorithm(place: Place, study: Study) -> None:
                 f"{name} has no setting {quote(written)}", suggest(written, known, "settings")
             )
     study.settings = {key: value for key, value in study.settings.items() if value is not None}
+    if algorithm == "pbt":
+        study.settings.setdefault("resample", 0)
+        if TRIAL_DIR not in settings:
+            place.problem(f"pbt needs {TRIAL_DIR}", "Name the folder of a trial's checkpoint.")
+
+
+def _absolute_folder(path: str) -> str:
+    if not (path.startswith("/") and (inner := inner_path(path.strip("/")))):
+        raise Invalid("this is not a plain absolute path", "Write it as /var/log/checkpoints.")
+    return f"/{inner}"
 
 
 def _fit_space_to_algorithm(study: Study, places: dict[str, Place]) -> None:

@@ -15,6 +15,7 @@ from refloat.plan.terms import ABSENT, Address, Join, Term, addresses, apply
 from refloat_compiler.frontends.argo import embedding as argo
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.graphs import check_cycles, producers
+from refloat_compiler.frontends.common.searches import hand_on_checkpoints
 from refloat_compiler.frontends.native import calls, container, gates, steps
 from refloat_compiler.frontends.native.conditions import read_condition
 from refloat_compiler.frontends.native.failing import read_min_successes, stop_at_failure
@@ -27,7 +28,7 @@ from refloat_compiler.frontends.native.references import Names
 from refloat_compiler.frontends.native.resource import read_resource
 from refloat_compiler.frontends.native.scope import NodeInputs, Scope
 from refloat_compiler.frontends.native.settings import Settings
-from refloat_compiler.frontends.native.study import choices, read_study
+from refloat_compiler.frontends.native.study import choices, outputs_of, read_study
 
 
 @dataclass
@@ -173,6 +174,8 @@ class GraphReader:
         inner = inner.extended({"item": dict.fromkeys(study.space)})
         inner = inner.with_spellings({("item",): choices(entry.fields["search"])})
         each = self._without_loop(graph, entry, inner, defaults)
+        if study.algorithm == "pbt":
+            hand_on_checkpoints(each, entry.fields["search"])
         limit = read_parallelism(entry.fields.get("parallelism"), scope)
         node = NodeSpec(
             after=each.after,
@@ -266,10 +269,9 @@ class GraphReader:
 
 def _with_tasks(scope: Scope, entries: list[_Entry]) -> Scope:
     """The scope with these tasks' states and outputs added."""
-    search_outputs = ["best", "trials"]
+    searches = {e.name: outputs_of(e.fields["search"]) for e in entries if "search" in e.fields}
     entries = [
-        replace(e, outputs=search_outputs, paths=search_outputs) if "search" in e.fields else e
-        for e in entries
+        replace(e, outputs=own, paths=own) if (own := searches.get(e.name)) else e for e in entries
     ]
     tasks: Names = {e.name: {"state": None, "outputs": dict.fromkeys(e.outputs)} for e in entries}
     generated = [e.name for e in entries if "pipeline_from" in e.fields and not e.outputs]

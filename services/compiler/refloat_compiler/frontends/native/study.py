@@ -7,8 +7,16 @@ from typing import Final, get_args
 from refloat.common.model import Json
 from refloat.common.problems import quote
 from refloat.config.task_settings import read_bool
-from refloat.documents.fields import Place
-from refloat.plan.search import Collector, Dimension, EarlyStopping, Objective, Strategy, Study
+from refloat.documents.fields import Place, number
+from refloat.plan.search import (
+    Collector,
+    Criterion,
+    Dimension,
+    EarlyStopping,
+    Objective,
+    Strategy,
+    Study,
+)
 from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import inner_path
 from refloat_compiler.frontends.common import searches
@@ -21,6 +29,7 @@ FIELDS: Final = (
     "space", "minimize", "maximize", "goal", "algorithm", "seed", "trials", "max_failures",
     "metrics", "collect", "early_stopping",
 )  # fmt: skip
+_ETA: Final = number("int", 2, 100, "It is from 2 to 100.")
 
 
 def read_study(place: Place, scope: Scope, context: CompileContext) -> Study:
@@ -32,17 +41,13 @@ def read_study(place: Place, scope: Scope, context: CompileContext) -> Study:
     places = named_entries(fields.get("space"))
     if not places:
         place.problem("the search has no space", "Write space: {lr: {min: 0.001, max: 0.1}}.")
-    if len(fields.keys() & {"minimize", "maximize"}) != 1:
-        place.problem(
-            "a search has one objective", "Write minimize: <metric> or maximize: <metric>."
-        )
-    metric = read_optional("minimize", str) or read_optional("maximize", str) or "objective"
-    strategies = {metric: "latest"} | _read_metrics(fields.get("metrics"))
+    objective = _read_objective(place, fields, scope)
+    objective.goal = read_optional("goal", searches.REAL)
+    strategies = dict.fromkeys((each.metric for each in objective.criteria), "latest")
+    strategies |= _read_metrics(fields.get("metrics"))
     study = Study(
         space={name: _read_dimension(each, scope) for name, each in places.items()},
-        objective=Objective(
-            metric=metric, maximize="maximize" in fields, goal=read_optional("goal", searches.REAL)
-        ),
+        objective=objective,
         seed=read_optional("seed", searches.SEED),
         trials=read_optional("trials", searches.COUNT),
         max_failures=read_optional("max_failures", searches.FAILURES),
@@ -53,10 +58,17 @@ def read_study(place: Place, scope: Scope, context: CompileContext) -> Study:
     if "algorithm" in fields:
         _read_algorithm(fields["algorithm"], study, scope)
     endless = math.prod(each.size for each in study.space.values()) == math.inf
+    endless |= study.algorithm == "pbt"
     if "trials" not in fields and endless and study.algorithm not in ("grid", "hyperband"):
         place.problem("the search would never end", "Give it a number of `trials`.")
     searches.finish_study(study, fields.get("algorithm", place), places, context)
     return study
+
+
+def outputs_of(search: Place) -> list[str]:
+    listed = (child(search, key) for key in ("minimize", "maximize"))
+    count = sum(len(each.items()) if each.is_list else 1 for each in listed if each)
+    return ["best", "trials", *(["pareto"] if count > 1 else [])]
 
 
 def choices(search: Place) -> Place:
@@ -66,6 +78,24 @@ def choices(search: Place) -> Place:
     """
     listed = {name: each for name, each in entries(search, "space").items() if not each.is_mapping}
     return make_place(child(search, "space") or search, listed)
+
+
+def _read_objective(search: Place, fields: dict[str, Place], scope: Scope) -> Objective:
+    """The objectives come in the order in which they are written."""
+    criteria: dict[str, Criterion] = {}
+    for key in (key for key in fields if key in ("minimize", "maximize")):
+        for place in fields[key].one_or_more():
+            if (metric := scope.read_static(place, str) or "objective") in criteria:
+                place.problem(f"{quote(metric)} is an objective twice", "Name it once.")
+            criteria[metric] = Criterion(metric=metric, maximize=key == "maximize")
+    if not criteria:
+        search.problem(
+            "the search has no objective", "Write minimize: <metric> or maximize: <metric>."
+        )
+    first, *further = criteria.values() or [Criterion(metric="objective", maximize=False)]
+    for key in fields.keys() & {"goal", "early_stopping"} if further else ():
+        fields[key].problem(f"`{key}` is for a search with one objective", "Remove it.")
+    return Objective(**dict(first), further=further)
 
 
 def _read_dimension(place: Place, scope: Scope) -> Dimension:
@@ -144,12 +174,18 @@ def _read_collector(place: Place | None, names: list[str]) -> Collector:
 
 
 def _read_early_stopping(place: Place | None, scope: Scope) -> EarlyStopping | None:
-    if place is None or not place.is_mapping:
-        return EarlyStopping() if place and place.read(choice("median")) else None
-    fields = place.fields(EarlyStopping.model_fields)
-    return EarlyStopping(
-        **{name: scope.read_static(each, searches.COUNT) or 1 for name, each in fields.items()}
-    )
+    """Read `early_stopping`, which is a rule's name, or a mapping with its settings."""
+    if place is None:
+        return None
+    named = place.entries().get("name") if place.is_mapping else place
+    is_halving = named is not None and named.read(choice("median", "halving")) == "halving"
+    rule = EarlyStopping(eta=3, start_step=1) if is_halving else EarlyStopping()
+    readers = {"start_step": searches.COUNT}
+    readers |= {"eta": _ETA} if is_halving else {"min_trials": searches.COUNT}
+    for name, each in place.fields(("name", *readers)).items() if place.is_mapping else ():
+        if name != "name":
+            setattr(rule, name, scope.read_static(each, readers[name]) or 2)
+    return rule
 
 
 def _read_algorithm(place: Place, study: Study, scope: Scope) -> None:

@@ -105,7 +105,8 @@ class ProcessExecution:
         try:
             if failure:
                 raise Failed(failure)
-            return await attempt.collect(root)
+            handed_on = await self._checkpoints.hand_on() if self._checkpoints else {}
+            return await attempt.collect(root) | handed_on
         except Failed:
             await self._save_partial_work()
             raise

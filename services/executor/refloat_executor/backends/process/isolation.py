@@ -46,7 +46,8 @@ class Isolation:
         self._home = attempt.folder / "home"
         self._own_paths = _own_paths(attempt)
         self.has_sandbox = bool(bubblewrap.command)
-        if not self.has_sandbox and (paths := [*attempt.task.mounts.values(), *self._own_paths]):
+        fixed = filter(None, [*attempt.task.mounts.values(), attempt.task.checkpoint_path])
+        if not self.has_sandbox and (paths := [*fixed, *self._own_paths]):
             message = f"{paths[0]} needs a sandbox, but {bubblewrap.obstacle}"
             fix = f"{bubblewrap.fix}, or use a relative path or --backend kubernetes."
             raise Failed(facts("prepare", "InvalidSpec", message, fix=fix))
@@ -87,6 +88,8 @@ class Isolation:
             sandbox.reserve(collector.path or "")
         for path, place in sorted(launch.mounts.items()):
             sandbox.share(attempt.folder / place, path)
+        if attempt.task.checkpoint_path:
+            sandbox.share(attempt.folder / "checkpoint", attempt.task.checkpoint_path)
         if packages:
             sandbox.share(packages, writable=False)
         if folder := attempt.task.shared_folder:

@@ -139,6 +139,8 @@ def pod_manifest(
         for path, inner in launch.mounts.items()
     )
     mounts += _metrics_mount(request)
+    if task.checkpoint_path:
+        mounts.append({"name": "refloat-checkpoint", "mountPath": task.checkpoint_path})
     if task.setup:
         add_home_folders(spec, spec["containers"][0])
     for _, container in containers_of(spec):

@@ -193,7 +193,8 @@ class TaskExecution:
         if view.disruption and view.may_be_cut_short:
             raise Failed(view.disruption)
         try:
-            return await self._files.collect() if self._attempt.task.outputs else {}
+            handed_on = await self._files.hand_on_checkpoint()
+            return (await self._files.collect() if self._attempt.task.outputs else {}) | handed_on
         except Failed as error:
             raise Failed(self._files.explain(error.facts)) from None
 

@@ -145,6 +145,12 @@ class TaskFiles:
         if self._attempt.task.checkpoint_every and self.can_save:
             await self.checkpoints.save()
 
+    async def hand_on_checkpoint(self) -> dict[str, Json]:
+        if self._attempt.task.hands_on:
+            await self.wait_for_drain_helper()
+            await self._transfer(SHARE, "collect", self._share)
+        return await self.checkpoints.hand_on()
+
     async def salvage(self, timeout: float | None = None) -> None:
         """Store what a failed or stopped task has written so far, as `attempt.extra_outputs`.
 

@@ -273,7 +273,8 @@ class WarmExecution:
                 raise await self._loss(worker)
             if failure := failure_of(ending, worker):
                 raise Failed(failure)
-            return await self._collect(ending["data"]) if attempt.task.outputs else {}
+            handed_on = await files.hand_on_checkpoint()
+            return (await self._collect(ending["data"]) if attempt.task.outputs else {}) | handed_on
         except Failed as failure:
             await files.save_checkpoint()
             if failure.facts.reason != "RelayFailed":
