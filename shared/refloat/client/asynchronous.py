@@ -429,8 +429,10 @@ class Client(Unattended):
         paths, uploaded = await preparing.upload(transport, self._settings, revised, loaded, params)
         command.params |= paths
         # The record of an earlier upload stays, unless its parameter is given again.
-        earlier = own.local.uploads if own.local else {}
-        uploaded = {name: each for name, each in earlier.items() if name not in params} | uploaded
+        is_ours = bool(loaded or own.local)  # The record that goes back, that is.
+        kept = own.local if is_ours else before.local
+        earlier = {n: each for n, each in (kept.uploads if kept else {}).items() if n not in params}
+        uploaded = earlier | uploaded if is_ours else earlier
         if loaded:
             command.local = local_files.describe(loaded, uploaded, implied, run_id, home)
         elif before.local and params:

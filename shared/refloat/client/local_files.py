@@ -37,7 +37,7 @@ def describe(
     home: Path,
 ) -> LocalFiles:
     """The record that goes into a submission, for the checks below to compare with."""
-    local = LocalFiles(seal="", file=loaded.file, digests=loaded.digests, uploads=uploads)
+    local = LocalFiles(file=loaded.file, digests=loaded.digests, uploads=uploads)
     local.templates = loaded.templates
     if codebase := loaded.codebase:
         local.codebase, local.made_modules = str(codebase.root), sorted(codebase.modules)

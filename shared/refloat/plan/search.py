@@ -82,7 +82,7 @@ class Objective(Criterion):
 
     goal: float | None = None
     further: list[Criterion] = Field(default_factory=list)
-    """The other objectives of a search that has several. The first alone decides what is best."""
+    """The other objectives of a search that has several. They break the ties of the first."""
 
     @property
     def criteria(self) -> list[Criterion]:

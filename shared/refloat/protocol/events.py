@@ -95,7 +95,7 @@ class LocalFiles(Model):
     A client that resumes the run on the same machine uses this to tell whether they have changed.
     """
 
-    seal: str
+    seal: str = ""
     """Shows the machine that wrote the record that it did, and for this run."""
     file: str | None = None
     """The pipeline's absolute path."""

@@ -17,9 +17,9 @@ def leaderboard(run: Run, search: Node) -> list[Trial]:
     objective = search.objective
     assert objective is not None
 
-    def rank(trial: Trial) -> tuple[bool, bool, float, int]:
-        value = trial.metrics.get(objective.metric)
-        return trial.state != "succeeded", value is None, objective.loss(value or 0), trial.number
+    def rank(trial: Trial) -> tuple[bool, bool, list[float], int]:
+        losses = objective.losses(trial)
+        return trial.state != "succeeded", losses is None, losses or [], trial.number
 
     return sorted(
         (node.trial for node in run.nodes if node.parent == search.id and node.trial), key=rank

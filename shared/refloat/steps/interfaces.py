@@ -62,6 +62,7 @@ class BestTrial(Protocol[R_co]):
 
 class Searched(Protocol[R_co]):
     trials: list[Any]
+    pareto: list[Any]
 
     @property
     def best(self) -> BestTrial[R_co]: ...

@@ -53,7 +53,7 @@ def search(function: Callable[..., Any], study: dict[str, Any]) -> Any:
         trials.append(_Record(number=number, params=point, metrics=metrics, outputs=outputs))
     scored = [([sign * each.metrics[n] for n, sign in signs.items()], each) for each in trials]
     finite = [pair for pair in scored if all(map(math.isfinite, pair[0]))]
-    result = _Record(best=min(finite, key=lambda pair: pair[0][0])[1], trials=trials)
+    result = _Record(best=min(finite, key=lambda pair: pair[0])[1], trials=trials)
     if len(signs) > 1:
         result["pareto"] = [
             trial

@@ -104,6 +104,12 @@ async def test_with_pbt_a_trial_goes_on_from_its_parents_checkpoint_also_in_a_re
     await check_each_has_its_ancestors_history(refloat, await refloat.wait(run.run_id))
     assert len(lines(tmp_path / "ran")) == 18 + len(family)
 
+    # A change that no trial depends on breeds the same trials again, and keeps them all.
+    source["tasks"]["later"] = {"sleep": "0s"}
+    await refloat.client.retry(run.run_id, pipeline=source)
+    assert (await refloat.wait(run.run_id)).state == "succeeded"
+    assert len(lines(tmp_path / "ran")) == 18 + len(family)
+
 
 async def test_with_pbt_a_trial_that_saves_nothing_fails(refloat):
     run = await refloat.run(search("echo loss=1", {"x": [1, 2]}, max_failures=0, **PBT))

@@ -5,12 +5,15 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from refloat.common.problems import Invalid
 from refloat.protocol.file_trees import list_tree
 from refloat.protocol.internal import Piece, Upload
+from refloat_executor.attempts.context import AttemptContext
+from refloat_executor.failures import Failed
 from refloat_executor.storage import disk, owners, uploads
 from refloat_executor.storage.archives import BLOCK, Archive
 from refloat_executor.storage.content import ContentStore, Damaged
@@ -52,6 +55,16 @@ def test_a_link_is_not_laid_out_among_a_codebases_files(content, tmp_path):
     with pytest.raises(Damaged, match="is a link"):
         content.fetch(digest, tmp_path / "work", {"model/run", "model/latest"})
     assert not (tmp_path / "work").exists()
+
+
+async def test_an_input_is_not_fetched_through_another_ones_link(tmp_path):
+    (kept := tmp_path / "home/secrets").mkdir(parents=True)
+    (inputs := tmp_path / "attempt/inputs").mkdir(parents=True)
+    (inputs / "link").symlink_to(kept.parent)
+    attempt = SimpleNamespace(folder=inputs.parent)
+    with pytest.raises(Failed):
+        await AttemptContext.fetch(attempt, "any", "inputs/link/secrets")
+    assert kept.exists()
 
 
 def test_a_late_copy_of_an_uploads_first_piece_changes_nothing(content, tmp_path):

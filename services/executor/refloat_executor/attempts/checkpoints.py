@@ -67,6 +67,8 @@ class Checkpoints:
 
     async def save(self) -> bool:
         """Save the folder now, if it has changed since the last save. Returns False on failure."""
+        if self._attempt.task.hands_on:  # From its own, a retry would train for longer than others.
+            return True
         async with self.saving:
             # The names sort by attempt and then by time, so the greatest is the newest.
             name = f"{self._attempt.request.attempt:09}-{time.time_ns()}"
@@ -93,15 +95,17 @@ class Checkpoints:
                 return False
             return True
 
-    async def hand_on(self) -> dict[str, Json]:
+    async def hand_on(self, upload: Upload | None = None) -> dict[str, Json]:
         """The output that a trial's children go on from, if it is to have any. Raises Failed."""
         attempt = self._attempt
         if not attempt.task.hands_on:
             return {}
         attempt.cacheable, key = False, f"{attempt.names.folder}/{CHECKPOINT}"
         try:
-            await self._upload(key, "")
+            await (upload or self._upload)(key, "")
             members = await asyncio.to_thread(self._store.members, key)
+        except Failed:
+            raise
         except Exception as error:  # Each fsspec driver raises its own error types.
             message = f"its last checkpoint could not be saved: {error}"
             raise Failed(facts("collect", "StorageError", message)) from None
@@ -127,16 +131,17 @@ class Checkpoints:
 
 
 async def latest_checkpoint(attempt: AttemptContext) -> str | None:
-    """The URI of the last complete save from the same data and code, or else of its parent's."""
-    inherited = attempt.request.inputs.get(PARENTS_CHECKPOINT) if attempt.task.hands_on else None
+    """The URI of the last complete save, or None if it was made from other data or code."""
+    if attempt.task.hands_on:
+        return attempt.request.inputs.get(PARENTS_CHECKPOINT)
     store, prefix = attempt.executor.store, _prefix(attempt)
     names = await asyncio.to_thread(store.names, prefix)
     saved = [name.removesuffix(_MARKER) for name in names if name.endswith(_MARKER)]
     if not saved:
-        return inherited
+        return None
     key = f"{prefix}/{max(saved)}"
     made_from = await asyncio.to_thread(store.read, f"{key}{_MARKER}")
-    return f"{store.url}/{key}" if made_from in (b"", _dependencies_digest(attempt)) else inherited
+    return f"{store.url}/{key}" if made_from in (b"", _dependencies_digest(attempt)) else None
 
 
 async def add_latest_checkpoint(attempt: AttemptContext, launch: Launch) -> None:

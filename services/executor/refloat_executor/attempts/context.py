@@ -291,6 +291,9 @@ class AttemptContext:
 
     async def fetch(self, uri: str, place: str) -> Path:
         """Copy an artifact to the path `place` in the attempt's folder."""
+        # An earlier input may have put a link there, which leads to any of the executor's folders.
+        if any((self.folder / parent).is_symlink() for parent in Path(place).parents[:-1]):
+            raise Failed(facts("prepare", "ArtifactMissing", f"{uri} is not there"))
         # An interrupted copy may have left files.
         await asyncio.to_thread(disk.discard, self.folder / place)
         await asyncio.to_thread(fetch_artifact, self.executor.content, uri, self.folder / place)

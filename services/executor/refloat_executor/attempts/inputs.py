@@ -16,6 +16,7 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import Invalid
 from refloat.common.values import artifacts_in
 from refloat.plan.model import Task
+from refloat.plan.search import CHECKPOINT
 from refloat.protocol.attempt_names import run_folder
 from refloat.protocol.events import Dependency
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
@@ -38,8 +39,10 @@ async def prepare_inputs(attempt: AttemptContext) -> None:
             if place := attempt.executor.content.locate(uri or ""):
                 digests[place[0]] = None
             elif uri and (key := attempt.executor.store.key_of(uri)):
-                # An artifact in another run's folder is deleted with that run, so copy it.
-                if not key.startswith(f"{run_folder(attempt.request)}/"):
+                # An artifact in another run's folder is deleted with that run, so copy it. A
+                # trial's checkpoint is copied too, because only a copy has its links as links.
+                is_own = key.startswith(f"{run_folder(attempt.request)}/")
+                if not is_own or key.endswith(f"/{CHECKPOINT}"):
                     with suppress(FileNotFoundError):  # The later fetch reports that it is missing.
                         artifact["uri"] = (await _copy_in(attempt, uri))[0]
             elif uri:

@@ -180,7 +180,7 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
         return events.NodeExpanded(node_id=node.id, attempt=last, size=len(items), items=items)
     if isinstance(spec.body, Search):
         study, (space, points) = spec.body.study, node.history.points or ("", [])
-        items = points if space == space_digest(study) else []
+        items = points if space == space_digest(study) and study.algorithm != "pbt" else []
         return events.NodeExpanded(
             node_id=node.id, attempt=last, size=study.trials, items=items, objective=study.objective
         )

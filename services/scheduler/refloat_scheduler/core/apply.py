@@ -250,9 +250,7 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
             # and the tuner is asked again even though it proposed too few.
             search.exhausted = search.exhausted and len(event.points) < search.wanted.count
             search.wanted, search.spare = None, list(event.spare)
-            if event.parents:
-                node.history.parents = node.history.parents or {}
-                node.history.parents.update(enumerate(event.parents, len(frame.items)))
+            search.parents.update(enumerate(event.parents, len(frame.items)))
             frame.items += event.points
             if event.error:
                 advice = "Check the search's algorithm and its settings."
@@ -266,7 +264,10 @@ def _apply_to_search(run: RunState, node: NodeState, frame: Frame, event: NodeEv
                 search.needs_end_check = True
         case internal.SearchEnded():
             search.end, node.cause = event, event.failure
-            for name in sorted(frame.active):
+            # After a resume, trials may also be queued, or wait for their parents.
+            for name in sorted(
+                n for n, each in frame.nodes.items() if each.phase is not Phase.FINISHED
+            ):
                 _stop_trial(run, frame.nodes[name], "unneeded", event.reason)
     frames.admit_next(run, frame)
 
@@ -375,9 +376,10 @@ def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
     if event.trial and (search := node.frame.search):
         search.record(event.trial)
         search.exhausted, search.needs_end_check = False, True
-        record_rungs(node, curve := curve_of(node))
+        if event.trial.state in ("succeeded", "stopped"):
+            record_rungs(node, curve_of(node))
         if event.state == "succeeded":
-            search.curves[event.trial.number] = curve
+            search.curves[event.trial.number] = curve_of(node)
     frames.finish(run, node)
 
 

@@ -119,8 +119,7 @@ def _decide_measurement(
     decided: list[Event] = (
         [measured] if len(objective_values) > len(node.attempt.objective_values) else []
     )
-    judged = len(in_order(node.attempt.objective_values))
-    if reason := why_to_stop(trial, in_order(objective_values), judged):
+    if reason := why_to_stop(trial, in_order(objective_values)):
         decided.append(
             internal.TrialStopped(node_id=trial.id, attempt=trial.attempt.number, reason=reason)
         )

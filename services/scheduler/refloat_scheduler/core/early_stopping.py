@@ -20,20 +20,21 @@ def in_order(values: dict[int, float | None]) -> _Curve:
     return [values[number] for number in range(count)]
 
 
-def why_to_stop(trial: NodeState, curve: _Curve, judged: int) -> str | None:
-    """The reason if the trial should stop. It has been let go on after `judged` reports."""
+def why_to_stop(trial: NodeState, curve: _Curve) -> str | None:
+    """The reason if the trial should stop."""
     search = search_of(trial)
     rule = search.study.early_stopping
     if rule is None or trial.stopping or len(curve) < rule.start_step:
         return None
-    reason = _halving(trial, search, curve, judged) if rule.eta else _median(trial, rule, curve)
+    reason = _halving(trial, search, curve) if rule.eta else _median(trial, rule, curve)
     return reason and f"stopped early: {reason}"
 
 
 def record_rungs(trial: NodeState, curve: _Curve) -> None:
+    """The first value stays. A retry counts its reports anew, perhaps from a checkpoint."""
     search = search_of(trial)
     for step, loss in _rungs(search.study, curve):
-        search.rungs.setdefault(step, {})[int(trial.name)] = loss
+        search.rungs.setdefault(step, {}).setdefault(int(trial.name), loss)
 
 
 def _rungs(study: Study, curve: _Curve) -> Iterator[tuple[int, float]]:
@@ -48,14 +49,16 @@ def _rungs(study: Study, curve: _Curve) -> Iterator[tuple[int, float]]:
         step *= rule.eta
 
 
-def _halving(trial: NodeState, search: SearchState, curve: _Curve, judged: int) -> str | None:
+def _halving(trial: NodeState, search: SearchState, curve: _Curve) -> str | None:
     """It is asynchronous: a trial is compared with those that have reached the rung so far."""
     rule, number = search.study.early_stopping, int(trial.name)
     assert rule and rule.eta
     for step, loss in _rungs(search.study, curve):
-        others = [each for n, each in search.rungs.get(step, {}).items() if n != number]
+        if number in (rung := search.rungs.get(step, {})):  # It has passed this one.
+            continue
+        others = rung.values()
         place, places = sum(each < loss for each in others) + 1, (len(others) + 1) // rule.eta
-        if step > judged and (place > max(places, 1) or loss == math.inf):
+        if place > max(places, 1) or loss == math.inf:
             metric = search.study.objective.metric
             if loss == math.inf:
                 return f"after {step} reports its {metric} was NaN or infinite"

@@ -73,8 +73,10 @@ def expand(run: RunState, node: NodeState, items: list[Json]) -> None:
     node.inner = Frame(node, scope_of(run, node), body.parallelism, items=list(items))
     if isinstance(body, Search):
         node.inner.search = SearchState(body.study)
-        node.history.points = (space_digest(body.study), node.inner.items)
-        node.history.parents = node.history.parents if items else None
+        # With `pbt`, points and parents were chosen by results that may now differ. If they do not,
+        # the tuner proposes the same again, and each trial keeps its result.
+        is_bred = body.study.algorithm == "pbt"
+        node.history.points = None if is_bred else (space_digest(body.study), node.inner.items)
     else:
         node.inner.failures_allowed = body.failures_allowed(len(items))
         node.inner.after_failure = body.after_failure
@@ -87,7 +89,6 @@ def space_digest(study: Study) -> str:
         [
             study.model_dump(include={"space", "seed"}, exclude_defaults=True),
             study.algorithm == "hyperband" and study.settings,
-            *([study.settings] if study.algorithm == "pbt" else []),
         ]
     )
 
@@ -109,7 +110,7 @@ def admit_next(run: RunState, frame: Frame) -> None:
         if _has_room(run, frame) and (last is None or last.phase is not Phase.READY):
             assert isinstance(owner.spec.body, Loop | Search)
             node = _make(run, frame, str(count), item_id(owner.id, count), owner.spec.body.each)
-            if (parent := (owner.history.parents or {}).get(count)) is None:
+            if not frame.search or (parent := frame.search.parents.get(count)) is None:
                 _admit(run, node)
             else:
                 node.parent = frame.nodes[str(parent)]

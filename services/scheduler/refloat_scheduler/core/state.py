@@ -77,6 +77,8 @@ class SearchState:
     """The objective's reported values for each trial that succeeded, for early stopping."""
     rungs: dict[int, dict[int, float]] = field(default_factory=dict)
     """For successive halving, each trial's loss by its number, after each number of reports."""
+    parents: dict[int, int | None] = field(default_factory=dict)
+    """With `pbt`, the number of each trial's parent."""
     best: Trial | None = None
     failures: int = 0
     spare: list[dict[str, Json]] = field(default_factory=list)
@@ -95,15 +97,15 @@ class SearchState:
         """Note that a trial has ended."""
         self.trials[trial.number], objective = trial, self.study.objective
         self.failures += trial.state == "failed"
-        if trial.state == "succeeded" and objective.metric in trial.metrics:
-            self.best = min(
-                (trial, self.best or trial),
-                key=lambda each: (objective.loss(each.metrics[objective.metric]), each.number),
-            )
+        if trial.state == "succeeded" and objective.losses(trial):
+            rivals = trial, self.best or trial
+            self.best = min(rivals, key=lambda each: (objective.losses(each) or [], each.number))
 
     def reopened(self) -> "SearchState":
         """Its state for a resume, once the trials that are to run again have been taken out."""
-        search = SearchState(self.study, curves=self.curves, rungs=self.rungs, needs_end_check=True)
+        search = SearchState(
+            self.study, {}, self.curves, self.rungs, self.parents, needs_end_check=True
+        )
         for trial in self.trials.values():
             search.record(trial)
         return search
@@ -248,8 +250,6 @@ class History:
     """What a resume said to do with the result, whatever its identity. A new result clears it."""
     points: tuple[str, list[Json]] | None = None
     """For a search, the digest of its space and the points that were proposed in that space."""
-    parents: dict[int, int | None] | None = None
-    """With `pbt`, the parent of each of those points' trials."""
     generated: GeneratedGraph | None = None
     """A revision clears it, because the same source may then stand for other code."""
 

@@ -92,11 +92,10 @@ class _ResourceAsTask:
             return self._task
         container, inner = entries_of(containers[index]), f"{field}.containers[{index}]"
         if self._has_pod:
-            metadata = entries_of(template.get("metadata")) | {
-                key: term
-                for key, term in entries_of(top.get("metadata")).items()
-                if key == "namespace"
-            }
+            outer, own = (entries_of(each.get("metadata")) for each in (top, template))
+            metadata = {key: term for key, term in outer.items() if key == "namespace"}
+            for key in ("labels", "annotations"):  # The Job's may name its queue.
+                metadata[key] = MapOf(entries=entries_of(outer.get(key)) | entries_of(own.get(key)))
             self._keep_pod(metadata, spec, containers, index)
             return self._task
         for where, fields in ((field, spec), (inner, container)):
@@ -109,15 +108,14 @@ class _ResourceAsTask:
         self, metadata: dict[str, Term], spec: dict[str, Term], containers: list[Term], index: int
     ) -> None:
         task, main = self._task, dict(entries_of(containers[index]), name="main")
-        self._read_command(
-            main, [str(entries_of(e).get("name")) for e in items_of(main.get("env"))]
-        )
+        # Any name may come from `envFrom`, and Kubernetes leaves alone those that it does not know.
+        self._read_command(main, re.findall(r"\$\(([^()]+)\)", repr(main)))
         task.image, task.origins["image"] = main.get("image"), self._resource.manifest.origin()
         others = containers[:index] + containers[index + 1 :]
         listed = ListOf(items=[_without(main, "image", "command", "args"), *others])
         pod = spec | {"containers": listed}
         entries: dict[str, Term] = {
-            "metadata": _without(metadata, "name"),
+            "metadata": MapOf(entries=metadata),
             "spec": _without(pod, "restartPolicy", "activeDeadlineSeconds"),
         }
         task.pod = self._resource.manifest.model_copy(update={"term": MapOf(entries=entries)})

@@ -146,10 +146,17 @@ class TaskFiles:
             await self.checkpoints.save()
 
     async def hand_on_checkpoint(self) -> dict[str, Json]:
-        if self._attempt.task.hands_on:
+        async def upload(key: str, last: str) -> str:
             await self.wait_for_drain_helper()
-            await self._transfer(SHARE, "collect", self._share)
-        return await self.checkpoints.hand_on()
+            saved = await self._transfer(
+                DRAIN, "collect", lambda: self._upload_checkpoint(key, last)
+            )
+            if saved is None:
+                message = f"the container {DRAIN} is not running, so the checkpoint cannot be read"
+                raise Failed(facts("collect", "HelperFailed", message))
+            return saved
+
+        return await self.checkpoints.hand_on(upload)
 
     async def salvage(self, timeout: float | None = None) -> None:
         """Store what a failed or stopped task has written so far, as `attempt.extra_outputs`.
