@@ -127,7 +127,7 @@ async def test_a_harmed_snapshot_is_only_slower_and_is_mended(bus, applied, monk
     monkeypatch.setattr(snapshots, "_PART_BYTES", 200)
     await store(bus, commits := simulated())
     await write_snapshot(bus)
-    key = "default.u.1.1"
+    key = "u.1.1"
     if harm == "missing":
         await bus.js.purge_stream(STREAM, subject=f"$KV.REFLOAT_SNAPSHOTS.{key}")
     elif harm == "version":

@@ -47,7 +47,7 @@ async def test_the_images_own_command_follows_the_wrapper():
             return {"data": {".dockerconfigjson": base64.b64encode(logins.encode())}}
 
         config = SimpleNamespace(current=OperatorConfig(allowed_hosts=["127.0.0.1"]))
-        executor = SimpleNamespace(embedded=False)
+        executor = SimpleNamespace(lends_its_machine=False)
         cluster = SimpleNamespace(config=config, get=get, core_collection=lambda plural, _: plural)
 
         async def completed(secrets, **fields):
@@ -65,7 +65,7 @@ async def test_the_images_own_command_follows_the_wrapper():
         config.current = OperatorConfig()
         with pytest.raises(Failed, match=r"may not have the executor reach 127\.0\.0\.1"):
             await completed([{"name": "s"}])
-        executor.embedded = True
+        executor.lends_its_machine = True
         assert await completed([{"name": "s"}]) == ["wrapper", "tool", "$$A", "--help"]
 
 

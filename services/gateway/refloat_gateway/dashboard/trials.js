@@ -112,7 +112,7 @@ export function Trials({ run, query, tick, theme }) {
       <thead><tr><th>Trial</th><th>State</th>${hasParents && html`<th>Parent</th>`}${[...metrics, ...params].map((name) => html`<th class="number">${name}${arrows.get(name)}</th>`)}</tr></thead>
       <tbody>${trials.slice(offset, offset + PAGE).map((trial) => html`<tr key=${trial.number} aria-current=${query.node === `${search}[${trial.number}]`}>
         <td><a href=${changed({ node: `${search}[${trial.number}]`, attempt: null })}>${trial.number}</a></td>
-        <td><${State} state=${trial.state} /> ${pareto.includes(trial.number) && html`<small>on the front</small>`}</td>
+        <td><${State} state=${trial.state} />${pareto.includes(trial.number) && html` <small>on the front</small>`}</td>
         ${hasParents && html`<td>${trial.parent}</td>`}
         ${metrics.map((name) => html`<td class="number"><b>${asNumber(trial.metrics[name] ?? "")}</b></td>`)}
         ${params.map((name) => html`<td class="number">${asNumber(trial.params[name] ?? "")}</td>`)}
