@@ -49,7 +49,7 @@ async def test_a_project_has_its_own_namespace_and_cannot_name_anothers(
         elsewhere["metadata"]["namespace"] = cluster.namespace
         for body, said in (
             (task | {"pod": {"spec": {"serviceAccountName": "trainer"}}}, "service account"),
-            ({"resource": {"manifest": elsewhere}}, "namespace"),
+            ({"resource": elsewhere}, "namespace"),
         ):
             run = await vision.run({"tasks": {"t": body}})
             assert (run.state, said in run.problems[0].message) == ("rejected", True), run
@@ -59,7 +59,7 @@ async def test_a_project_has_its_own_namespace_and_cannot_name_anothers(
         named["spec"]["template"]["spec"]["serviceAccountName"] = "${{ params.p }}"
         source = {
             "params": {"p": {"type": "path"}},
-            "tasks": {"t": {"resource": {"manifest": named}}},
+            "tasks": {"t": {"resource": named}},
         }
         run = await vision.run(source, {"p": {"type": "path", "uri": "trainer", "metadata": {}}})
         assert "may not use the service account" in (run.cause or run.problems[0]).message

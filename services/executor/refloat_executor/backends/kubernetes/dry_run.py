@@ -36,7 +36,7 @@ from refloat_executor.backends.kubernetes.resources.admission import fit_templat
 from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest
 from refloat_executor.backends.kubernetes.workloads.manifest import as_resource
 from refloat_executor.failures import facts
-from refloat_executor.render import render
+from refloat_executor.render import manifest_inputs, render
 
 _CONCURRENCY: Final = 8
 _TIMEOUT: Final = 30
@@ -109,12 +109,12 @@ def _plan_checks(cluster: Cluster, settings: Settings, compilation: Compilation)
     for body, known, may_run in static_nodes(compilation.plan, compilation.params):
         if not may_run or (isinstance(body, Resource) and body.action == "delete"):
             continue
-        for problem in validator.validate(body, known).forbidden:
-            if problem not in compilation.problems:
-                compilation.problems.append(problem)
         request = AttemptRequest(
             run_id="dry-run", run_uid="0", node_id="dry-run", attempt=1, body=body, inputs=known
         )
+        for problem in validator.validate(body, manifest_inputs(request)).forbidden:
+            if problem not in compilation.problems:
+                compilation.problems.append(problem)
         # If the manifest cannot be built, the node's own attempt will say why.
         with suppress(Exception):
             for check in _checks_of(request, cluster, settings):
