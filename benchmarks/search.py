@@ -1,4 +1,4 @@
-"""What a search costs as it grows, and what halving and PBT gain for the same compute."""
+"""What a search costs as it grows, and how halving and PBT do for the same compute."""
 
 import asyncio
 import json
