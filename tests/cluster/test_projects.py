@@ -6,6 +6,8 @@ from refloat import Client
 from tests.support.kubernetes import Cluster, job, manifest
 from tests.support.pipelines import Runner
 
+pytestmark = pytest.mark.cluster
+
 LOOKS = """
     tasks:
       t:

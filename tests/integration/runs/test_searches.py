@@ -32,6 +32,7 @@ def best(run):
     return run.node("tune").outputs["best"]
 
 
+@pytest.mark.slow
 async def test_seeded_tpe_beats_seeded_random(refloat):
     script = """awk "BEGIN { print \\"loss=\\" ($X - 2)^2 + ($Y + 1)^2 + ($Z)^2 }" """
     space = {name: {"min": -10.0, "max": 10.0} for name in "xyz"}
@@ -81,6 +82,7 @@ async def check_each_has_its_ancestors_history(refloat, run):
     assert len(own) == 3
 
 
+@pytest.mark.slow
 async def test_with_pbt_a_trial_goes_on_from_its_parents_checkpoint_also_in_a_resume(
     refloat, tmp_path
 ):

@@ -6,6 +6,8 @@ from tests.support.http import ask
 from tests.support.pipelines import write
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 LISTENS = "triggers: [{event: go}]\ntasks: {t: {sleep: 0s}}"
 
 

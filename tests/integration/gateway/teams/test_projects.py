@@ -10,6 +10,8 @@ from tests.support.receiver import receiving
 from tests.support.teams import refusal
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MAKES = """
     tasks:
       t:

@@ -82,6 +82,7 @@ async def call(http, route, run_id="r"):
         return reply.status, await reply.text() if reply.status >= 400 else ""
 
 
+@pytest.mark.slow
 async def test_every_route_admits_exactly_the_roles_that_it_should(team):
     groups = {role: f"vision-{role}" for role in ROLES}
     groups |= {"outsider": "audio-admin", "platform": "platform"}

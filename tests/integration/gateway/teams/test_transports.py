@@ -65,6 +65,7 @@ async def user(way, tmp_path):
         yield Runner(client, tmp_path)
 
 
+@pytest.mark.slow
 async def test_large_data_goes_up_and_comes_down_and_a_failed_run_resumes(user, tmp_path):
     client, files = user.client, {"large": os.urandom(40 * 2**20), "é &?#%": b"odd", "empty": b""}
     (data := tmp_path / "data").mkdir()
