@@ -140,10 +140,8 @@ async def wait_until_compiled(session: Session, run_id: str, timeout: float | No
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not (await asyncio.wait([reading], timeout=_QUIET_SECONDS))[0]:
-                    needed, out = (
-                        services_needed(await session.client.get(run_id)),
-                        console(stderr=True),
-                    )
+                    needed = services_needed(await session.client.get(run_id))
+                    out = console(stderr=True)
                     reported = await _report_missing_services(session, needed, reported, out)
                 await reading
     finally:

@@ -28,8 +28,8 @@ from refloat.plan.triggers import NotifyRule
 from refloat.protocol.audit_trail import Action, AuditEntry
 from refloat.protocol.commands import check_entries, check_params_size
 from refloat.protocol.pipelines import (
+    REQUESTS,
     BackfillRequest,
-    DeployRequest,
     PipelineRequest,
     RequestRefused,
     StoredPipeline,
@@ -44,14 +44,14 @@ from refloat_triggers.new_files import NewFiles
 from refloat_triggers.notifier import Notifier
 from refloat_triggers.stuck_runs import StuckRuns
 
-_REQUESTS: Final[dict[str, tuple[type[PipelineRequest], Action]]] = {
-    "deploy": (DeployRequest, "deployed"),
-    "backfill": (BackfillRequest, "backfilled"),
-    "pause": (PipelineRequest, "paused"),
-    "unpause": (PipelineRequest, "unpaused"),
-    "undeploy": (PipelineRequest, "undeployed"),
+_ACTIONS: Final[dict[str, Action]] = {
+    "deploy": "deployed",
+    "backfill": "backfilled",
+    "pause": "paused",
+    "unpause": "unpaused",
+    "undeploy": "undeployed",
 }
-"""By the last word of its subject, which is also the name of the `Deployer`'s method."""
+"""The audit trail's word for each verb. A verb is also the name of the `Deployer`'s method."""
 
 log = structlog.get_logger()
 
@@ -134,16 +134,16 @@ class Triggers(Service):
                 await self.bus.nc.publish(message.reply, to_json(answer))
 
     async def _handle(self, verb: str, data: bytes) -> StoredPipeline:
-        if verb not in _REQUESTS:
+        if verb not in REQUESTS:
             raise Malformed(
-                f"{quote(verb)} is not a request. {suggest(verb, _REQUESTS, 'requests')}"
+                f"{quote(verb)} is not a request. {suggest(verb, REQUESTS, 'requests')}"
             )
         if not isinstance(fields := await self.bus.fetch_stored(read_json(data)), dict):
             raise Malformed("a request is a JSON object")
         check_entries(fields)
         check_params_size(fields.get("params"))
         try:
-            request = _REQUESTS[verb][0].model_validate(fields)
+            request = REQUESTS[verb].model_validate(fields)
         except ValidationError as error:
             raise Malformed(describe_errors(error)) from None
         config, backend = self._config.current, self.settings.backend
@@ -154,7 +154,7 @@ class Triggers(Service):
                 stored = await carry_out(request)
                 break
         if stored.changed:
-            await self._record(_REQUESTS[verb][1], request, stored)
+            await self._record(_ACTIONS[verb], request, stored)
         return stored
 
     async def _record(

@@ -80,6 +80,16 @@ class BackfillRequest(PipelineRequest):
         return f"{given}T23:59:59" if is_date else given
 
 
+REQUESTS: Final[dict[str, type[PipelineRequest]]] = {
+    "deploy": DeployRequest,
+    "backfill": BackfillRequest,
+    "pause": PipelineRequest,
+    "unpause": PipelineRequest,
+    "undeploy": PipelineRequest,
+}
+"""Each request's model by its verb, which is the last word of its subject and of its route."""
+
+
 class RequestRefused(Model):
     """The request changed nothing. `code` says why for programs, and `message` for people."""
 

@@ -42,18 +42,17 @@ class MetricsReporter:
     def missing_objective(self, measures: Measures) -> Facts | None:
         """The failure to report if the objective is required, and was not found."""
         collector = self._meter.collector
-        if not collector.required or collector.names[0] in measures.metrics:
+        if not collector.required or (name := collector.names[0]) in measures.metrics:
             return None
         if measures.has_diverged:
-            message = f"{collector.names[0]} was reported as NaN or as infinite"
+            message = f"{name} was reported as NaN or as infinite"
             return facts("collect", "MetricNotFinite", message, log_tail=measures.last_lines)
         if measures.has_gap:
             message = f"a part of {collector.path or 'the log'} was lost before it could be read"
             return facts("collect", "MetricsLost", message)
-        name = collector.names[0]
         message = f"found no value for {name}: looked for {collector.describe(name)}"
-        if collector.names[0] in self._meter.readings.certain:
-            message = f"{collector.names[0]} was reported, but not as one number"
+        if name in self._meter.readings.certain:
+            message = f"{name} was reported, but not as one number"
         return facts("collect", "MetricMissing", message, log_tail=measures.last_lines)
 
     async def close(self) -> None:

@@ -25,9 +25,8 @@ from refloat.protocol.commands import build_command, check_entries, no_such_run
 from refloat.protocol.events import VERSION_PATTERN, Command, CommandAccepted, RunSubmitted
 from refloat.protocol.internal import Compilation, FileRequest, Upload
 from refloat.protocol.pipelines import (
+    REQUESTS,
     RUN_HEADER,
-    BackfillRequest,
-    DeployRequest,
     PipelineRequest,
     StoredPipeline,
 )
@@ -49,11 +48,6 @@ _ABOUT_A_RUN: Final[dict[type[Command], Role]] = {
     events.RunCancelRequested: "runner",
     events.RunDeleteRequested: "runner",
     events.ApprovalAnswered: "approver",
-}
-_CHANGES: Final[dict[str, type[PipelineRequest]]] = {
-    "deploy": DeployRequest,
-    "backfill": BackfillRequest,
-    **dict.fromkeys(("pause", "unpause", "undeploy"), PipelineRequest),
 }
 
 router = APIRouter(prefix="/client")
@@ -86,7 +80,7 @@ def _add_change(verb: str, kind: type[PipelineRequest]) -> None:
 
 for _command_and_role in _ABOUT_A_RUN.items():
     _add_command(*_command_and_role)
-for _verb_and_kind in _CHANGES.items():
+for _verb_and_kind in REQUESTS.items():
     _add_change(*_verb_and_kind)
 
 
@@ -145,7 +139,8 @@ async def read_file(
     piece = bytearray()
     async with aclosing(context.transport.read_file(run, wanted, executor)) as chunks:
         async for chunk in chunks:
-            if len(piece := piece + chunk) >= _PIECE_BYTES:
+            piece += chunk
+            if len(piece) >= _PIECE_BYTES:
                 break
     return Response(bytes(piece), media_type="application/octet-stream")
 

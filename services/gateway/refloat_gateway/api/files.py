@@ -36,7 +36,7 @@ async def get_log(
     run = await run_with_node(context.reader, run_id, node)
     number = find_attempt(run, node, attempt).number
     chunks = downloads.read_record(context.transport, run, node, number, offset)
-    return StreamingResponse(await with_first_chunk_read(chunks), media_type="text/plain")
+    return StreamingResponse(await _with_first_chunk_read(chunks), media_type="text/plain")
 
 
 @router.get("/runs/{run_id}/manifest")
@@ -81,11 +81,11 @@ async def download_output(
         filename, chunks = stem, read_root()
     headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
     return StreamingResponse(
-        await with_first_chunk_read(chunks), media_type="application/octet-stream", headers=headers
+        await _with_first_chunk_read(chunks), media_type="application/octet-stream", headers=headers
     )
 
 
-async def with_first_chunk_read(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _with_first_chunk_read(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     """The same chunks, of which the first has been read already.
 
     An error in that read can still become the response's status, which is impossible once streaming
