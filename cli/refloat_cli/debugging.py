@@ -12,7 +12,9 @@ from refloat.client import downloads, loading, local_files
 from refloat.client.python_codebases import LocalCodebase
 from refloat.common.errors import Refused
 from refloat.common.model import Json
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.common.values import artifact, artifacts_in, is_artifact, map_artifacts, shown
+from refloat.config.operator_file import OperatorConfig
 from refloat.config.settings import Settings
 from refloat.config.step_python import step_python
 from refloat.display.text import console, one_line, plain
@@ -34,6 +36,7 @@ from refloat_executor.backends.process import environments
 from refloat_executor.backends.process.secrets import read_secret
 from refloat_executor.failures import Failed
 from refloat_executor.render import Launch, expand, render
+from refloat_executor.storage.bounds import Bounds
 from refloat_executor.storage.content import ContentStore
 from refloat_executor.storage.external_artifacts import Importer
 from refloat_executor.storage.remotes import transfers
@@ -154,9 +157,9 @@ class Workbench:
                 folder = f"{remote.namespace}/{name}".removeprefix("/")
                 secret = read_secret(home, folder, Secret(name=folder, key=key))
                 secrets[purpose] = (secret or "").strip()
-            access = Access(
-                uri, remote, secrets, open_store(self._settings.store, home), None, lambda _: None
-            )
+            store = open_store(self._settings.store, home)
+            bounds = Bounds(DEFAULT_PROJECT, store, store, OperatorConfig())
+            access = Access(uri, remote, secrets, bounds, None)
             copy, _ = transfers.copy_in(access, Importer(content, scratch), f"{SHARED}/debug")
         except Failed as failure:
             place = f"{home}/secrets/{folder}/{key}"

@@ -159,7 +159,7 @@ async def test_requests_urls_and_git(refloat, tmp_path):
     ],
 )
 def test_a_deployed_executor_reaches_only_the_allowed_servers(url, is_allowed):
-    access = Access(url, Remote(kind="http"), {}, None, ["minio.storage", "*.example.com"], None)
+    access = Access(url, Remote(kind="http"), {}, None, ["minio.storage", "*.example.com"])
     if is_allowed:
         assert access.check_host(url) is None
     else:
@@ -207,6 +207,6 @@ async def test_a_login_in_an_artifacts_url_is_sent_as_a_header(tmp_path):
     app.router.add_get("/a", answer)
     async with TestServer(app, host="127.0.0.1") as server:
         url = f"http://a:b@127.0.0.1:{server.port}/a"
-        access = Access(url, Remote(kind="http"), {}, None, ["127.0.0.1"], None)
+        access = Access(url, Remote(kind="http"), {}, None, ["127.0.0.1"])
         await asyncio.to_thread(download, access, tmp_path / "a")
     assert (tmp_path / "a").read_text() == "Basic YTpi"

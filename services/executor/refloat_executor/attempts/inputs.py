@@ -105,7 +105,7 @@ async def bucket_version(executor: ExecutorContext, uri: str) -> str | None:
     def look() -> str | None:
         with suppress(Exception):
             executor.bounds.check_bucket(uri)
-            return external_artifacts.bucket_version(uri)
+            return external_artifacts.bucket_version(uri, executor.store)
         return None
 
     with suppress(TimeoutError):

@@ -113,7 +113,7 @@ async def _with_secrets(
         if purpose != "user":  # A name such as `admin` may well be in an output by chance.
             mask.add(f"the secret {name}/{key}", secrets[purpose].encode())
     hosts = None if executor.lends_its_machine else executor.config.current.allowed_hosts
-    return Access(uri, remote, secrets, executor.store, hosts, executor.bounds.check_bucket)
+    return Access(uri, remote, secrets, executor.bounds, hosts)
 
 
 def _failure(stage: Stage, what: str, error: Exception) -> Failed:

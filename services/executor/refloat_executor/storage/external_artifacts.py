@@ -22,8 +22,9 @@ from refloat.plan.identity import digest
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.file_trees import Tree, list_tree
 from refloat_executor.storage import azure, disk
+from refloat_executor.storage.bounds import without_store
 from refloat_executor.storage.content import ContentStore
-from refloat_executor.storage.store import versions
+from refloat_executor.storage.store import Store, versions
 from refloat_executor.storage.transfer_turns import turn_for
 
 
@@ -36,9 +37,9 @@ def is_in_bucket(uri: str) -> bool:
     return buckets.driver_for(uri) is not None
 
 
-def bucket_version(uri: str) -> str:
+def bucket_version(uri: str, store: Store) -> str:
     """The version of the objects at `uri`. Raises Invalid, or an error of the bucket's library."""
-    return digest(_objects(uri)[2])
+    return digest(_objects(uri, store)[2])
 
 
 class Importer:
@@ -63,7 +64,7 @@ class Importer:
         elif path := local_path(uri):
             version = stored = self._copy_local(uri, name, path, owner)
         else:
-            files, root, objects = _objects(uri)
+            files, root, objects = _objects(uri, self._content.store)
             fetch = partial(download, files, root, objects)
             return self.copy_download(uri, digest(objects), name, fetch, owner)
         return self._content.uri(stored, name), version
@@ -126,12 +127,18 @@ def _stamps(tree: Tree) -> str:
     return digest([[m.name, str(path), m.is_folder or disk.stamp(path.stat())] for m, path in tree])
 
 
-def _objects(uri: str) -> tuple[Any, str, dict[str, str]]:
+def _objects(uri: str, store: Store) -> tuple[Any, str, dict[str, str]]:
     """A bucket's file system, the path in it, and the version of each object at that path."""
     files, root = open_bucket(uri)
-    if not (objects := versions(files, root)):
+    if not (objects := data_among(versions(files, root), uri, store)):
         raise FileNotFoundError(2, "there is no such object", uri)
     return files, root, objects
+
+
+def data_among(objects: dict[str, str], uri: str, store: Store) -> dict[str, str]:
+    """The objects of the folder at `uri`, without the store's if that lies in it."""
+    is_kept = without_store(store, uri)
+    return {name: version for name, version in objects.items() if is_kept(f"{uri}/{name}")}
 
 
 def open_bucket(uri: str) -> tuple[Any, str]:

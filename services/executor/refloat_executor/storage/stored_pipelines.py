@@ -15,9 +15,9 @@ from refloat.common.problems import Invalid
 from refloat.protocol.catalog import Listing, StoreRequest
 from refloat.protocol.projects import SHARED
 from refloat_executor.storage import external_artifacts, owners, uploads
-from refloat_executor.storage.bounds import Bounds
+from refloat_executor.storage.bounds import Bounds, without_store
 from refloat_executor.storage.content import ContentStore
-from refloat_executor.storage.store import version_of
+from refloat_executor.storage.store import Store, version_of
 
 MAX_FILES: Final = 20_000
 _UP_TO_A_WILDCARD: Final = re.compile(r"[^*?\[]*/")
@@ -30,7 +30,7 @@ def handle(
     if request.action == "list":
         if external_artifacts.is_in_bucket(request.pattern):
             bounds.check_bucket(request.pattern)
-        return _list(request.pattern, may_read_folders)
+        return _list(request.pattern, bounds.whole, may_read_folders)
     if not re.fullmatch(r"[\w-]+", request.owner):
         raise Invalid("that is not the name of an owner")
     owner = f"{SHARED}/pipelines/{request.owner}"
@@ -44,9 +44,10 @@ def handle(
     return Listing()
 
 
-def _list(pattern: str, may_read_folders: bool) -> Listing:
+def _list(pattern: str, store: Store, may_read_folders: bool) -> Listing:
     if external_artifacts.is_in_bucket(pattern):
-        found = _in_bucket(pattern)
+        is_kept = without_store(store, pattern)
+        found: Iterator[tuple[str, int, str]] = (f for f in _in_bucket(pattern) if is_kept(f[0]))
     elif (path := external_artifacts.local_path(pattern)) and may_read_folders:
         found = _in_folder(str(path))
     else:

@@ -1,6 +1,6 @@
 """What the executor knows and may do when it reaches one remote artifact."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Final
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from refloat.common.problems import Invalid, quote
 from refloat.plan.remotes import Remote
-from refloat_executor.storage.store import Store
+from refloat_executor.storage.bounds import Bounds
 
 _CLOUDS: Final = (
     "s3.amazonaws.com", "s3.*.amazonaws.com", "*.s3.amazonaws.com", "storage.googleapis.com",
@@ -22,11 +22,9 @@ class Access:
     remote: Remote
     secrets: dict[str, str]
     """The value of each of the remote's secrets."""
-    store: Store
+    bounds: Bounds
     hosts: list[str] | None
     """Patterns for the servers that may be reached besides the clouds', or None if any may."""
-    check_bucket: Callable[[str], None]
-    """Raises Invalid unless the executor's own credentials may be used for this URI."""
 
     def check_host(self, url: str) -> None:
         """Raise Invalid unless a pipeline may have the executor send requests to `url`.

@@ -14,7 +14,7 @@ from refloat.common import buckets
 from refloat.common.problems import Invalid, quote
 from refloat.plan.remotes import KEYED
 from refloat.protocol.projects import SHARED
-from refloat_executor.storage.external_artifacts import open_bucket
+from refloat_executor.storage.external_artifacts import data_among, open_bucket
 from refloat_executor.storage.remotes.access import Access
 from refloat_executor.storage.store import versions
 from refloat_executor.storage.transfer_turns import turn_for
@@ -30,7 +30,7 @@ def list_objects(access: Access) -> tuple[Any, str, dict[str, str]]:
             raise
         files = _s3(access, anonymous=True)  # A public bucket needs none.
         objects = versions(files, root)
-    if not objects:
+    if not (objects := data_among(objects, _uri(access), access.bounds.own)):
         raise FileNotFoundError(2, "there is no such object", root)
     # An object hides a folder of the same name.
     return files, root, {"": objects[""]} if "" in objects else objects
@@ -44,18 +44,15 @@ def upload(access: Access, source: Path) -> None:
     paths = sorted(source.rglob("*")) if source.is_dir() else [source]
     for path in (each for each in paths if each.is_file() and not each.is_symlink()):
         below = "" if path == source else f"/{path.relative_to(source).as_posix()}"
-        _check_outside_store(access, root + below)
+        if access.remote.kind != "store":
+            access.bounds.check_writable(_uri(access) + below)
         with turn_for(path.stat().st_size):
             files.put_file(str(path), root + below)
 
 
-def _check_outside_store(access: Access, path: str) -> None:
-    store = access.store.url
-    is_same_kind = buckets.driver_for(store) == buckets.driver_for(access.uri)
-    if is_same_kind and access.remote.kind != "store":
-        bucket, slash, prefix = store.partition("://")[2].partition("/")
-        if path.startswith(f"{bucket.partition('@')[0]}{slash}{prefix}/"):
-            raise Invalid("that is inside Refloat's own store", "Choose another key.")
+def _uri(access: Access) -> str:
+    """The remote's kind chooses the cloud, whatever scheme its URI has."""
+    return f"s3://{access.uri.partition('://')[2]}" if access.remote.kind == "s3" else access.uri
 
 
 def _open(access: Access) -> tuple[Any, str]:
@@ -69,14 +66,15 @@ def _open(access: Access) -> tuple[Any, str]:
         raise Invalid(f"{quote(place)} is not a bucket and a key", "Give it both, without `..`.")
     path = "/".join(parts)
     if access.uri.startswith(f"{KEYED}/"):
-        options = {"auto_mkdir": True} if access.store.local_path("") else {}
-        files, root = fsspec.url_to_fs(access.store.url, use_listings_cache=False, **options)
+        store = access.bounds.own
+        options = {"auto_mkdir": True} if store.local_path("") else {}
+        files, root = fsspec.url_to_fs(store.url, use_listings_cache=False, **options)
         return files, f"{root.rstrip('/')}/{SHARED}/{path}"
     buckets.check_installed(access.uri)
     if access.remote.kind == "s3":
         return _s3(access), path
     if not access.secrets:
-        access.check_bucket(access.uri)
+        access.bounds.check_bucket(access.uri)
         account = _azure_account(access) if access.remote.kind == "azure" else ""
         return open_bucket(f"{scheme}://{parts[0]}{account and '@'}{account}/{'/'.join(parts[1:])}")
     return (_gcs if access.remote.kind == "gcs" else _azure)(access), path
@@ -107,8 +105,8 @@ def _s3(access: Access, *, anonymous: bool = False) -> Any:
         options |= {"token": secrets.get("token"), "anon": False}
     elif anonymous:
         options |= {"anon": True, "key": None, "secret": None, "token": None}
-    else:  # The remote's kind chooses the cloud, whatever scheme its URI has.
-        access.check_bucket(f"s3://{access.uri.partition('://')[2]}")
+    else:
+        access.bounds.check_bucket(_uri(access))
     return fsspec.filesystem("s3", use_listings_cache=False, **options)
 
 
