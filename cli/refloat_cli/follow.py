@@ -5,8 +5,8 @@ running.
 """
 
 import asyncio
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Final
 
 from rich.console import Console
@@ -100,6 +100,23 @@ async def _report_missing_services(
         if message not in reported:
             out.print(plain(f"Waiting: {message}", "yellow"))
     return missing
+
+
+@asynccontextmanager
+async def reporting_outages(session: Session) -> AsyncIterator[None]:
+    """Say on stderr when Refloat stops answering, since a client waits for it in silence."""
+
+    async def watch() -> None:
+        reported, out = list[str](), console(stderr=True)
+        while True:
+            await asyncio.sleep(_QUIET_SECONDS)
+            reported = await _report_missing_services(session, ["scheduler"], reported, out)
+
+    watching = asyncio.create_task(watch())
+    try:
+        yield
+    finally:
+        await aio.cancel_and_wait(watching)
 
 
 async def _report_pools(session: Session, run: Run, told: set[str], out: Console) -> None:

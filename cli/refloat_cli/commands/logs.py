@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
@@ -27,10 +28,11 @@ async def logs(
 ) -> int:
     """Print what a run's attempts printed."""
     from refloat.client.reading import run_with_node
+    from refloat_cli.follow import reporting_outages
 
     if node is None and (follow or attempt is not None):
         raise Refused("invalid", "--attempt and --follow need a node: refloat logs RUN NODE")
-    async with open_session(settings) as session:
+    async with open_session(settings) as session, AsyncExitStack() as stack:
         run = await session.client.summary(run_id)
         wanted = _attempts_inside(session, run, node)
         one = None if node is None else await run_with_node(session.reader, run_id, node)
@@ -41,7 +43,8 @@ async def logs(
             wanted = _only(one, find_attempt(one, one.nodes[0].id, attempt).number)
         await session.ensure_executor(run.backend)
         # The attempt of an interrupted run would never end.
-        follow = follow and session.has_executor(run)
+        if follow := follow and session.has_executor(run):
+            await stack.enter_async_context(reporting_outages(session))
         collected = []
         out = sys.stdout.buffer
         async for part, number in wanted:

@@ -11,6 +11,8 @@ from aiohttp.test_utils import RawTestServer
 from refloat import BlockingClient, Client, Unreachable
 from refloat.client.http_connection import HttpConnection
 from refloat.common.errors import RefloatError
+from refloat_cli import follow
+from refloat_cli.commands.logs import logs
 from refloat_gateway import slow_answers
 from tests.support.credentials import certificate
 from tests.support.nats import free_port
@@ -18,6 +20,7 @@ from tests.support.nginx import nginx
 from tests.support.pipelines import Runner, write
 from tests.support.proxies import TcpProxy
 from tests.support.teams import refusal
+from tests.support.waiting import eventually
 
 REFUSAL = '{"error":{"code":"%s","message":"no","may_apply":false},"problems":[]}'
 COPIES = """
@@ -140,6 +143,31 @@ async def test_a_follower_goes_on_after_its_connection_breaks(team, tmp_path):
                 (tmp_path / "gate").touch()
         assert seen == await user.events(run_id)
         assert seen[-1].type == "RunSucceeded"
+
+
+async def test_a_followed_log_says_that_it_waits_for_the_gateway(
+    team, tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setattr(follow, "_QUIET_SECONDS", 0.05)
+    shown = ["", ""]
+
+    def has_shown(text):
+        shown[:] = [old + new for old, new in zip(shown, capfd.readouterr(), strict=True)]
+        return text in "".join(shown)
+
+    async with TcpProxy("127.0.0.1", int(team.url.rpartition(":")[2])) as proxy:
+        team.url = f"http://127.0.0.1:{proxy.port}"
+        user = await team.member("vision-runner")
+        run_id = await user.submit("tasks: {t: {script: 'echo first; HOLD; echo last'}}")
+        await user.until(run_id, "NodeStarted")
+        command = asyncio.create_task(logs(user.client._settings, run_id, "t", follow=True))
+        await eventually(lambda: has_shown("first"))
+        proxy.cut()
+        await eventually(lambda: has_shown("Waiting: Refloat does not answer"))
+        proxy.is_cut = False
+        (tmp_path / "gate").touch()
+        assert await command == 0
+    assert has_shown("last") and shown[0].count("first") == 1 and "Waiting" not in shown[0]
 
 
 async def test_a_slow_answer_comes_whole_and_so_does_a_slow_refusal(team, monkeypatch):
