@@ -17,7 +17,6 @@ from refloat.bus.connection import Malformed
 from refloat.bus.discovery import look_up
 from refloat.common.errors import Unreachable
 from refloat.common.problems import Problem
-from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.protocol.attempt_names import content_digests_in, run_folder
@@ -70,7 +69,7 @@ class Compiler(Service):
                 await self._answer_questions(request.submission, compiled, environment)
         reply = Compilation(
             run_id=request.run_id,
-            project=_project_of(request.submission),
+            project=request.submission.chosen_project,
             plan=compiled.plan,
             params=compiled.params,
             declared=compiled.declared,
@@ -114,7 +113,7 @@ class Compiler(Service):
         compilation = Compilation(
             run_id=submission.run_id,
             run_uid=submission.run_uid,
-            project=_project_of(submission),
+            project=submission.chosen_project,
             plan=compiled.plan,
             params=compiled.params,
             problems=compiled.problems,
@@ -129,7 +128,7 @@ class Compiler(Service):
     async def _answer_questions(
         self, submission: RunSubmitted, compiled: Compiled, environment: CompileEnvironment
     ) -> None:
-        project = _project_of(submission)
+        project = submission.chosen_project
         for question in compiled.questions:
             if question[0] == CATALOG:
                 environment.answers[question] = await Catalog(self.bus, project).source(question[1])
@@ -138,7 +137,7 @@ class Compiler(Service):
 
     def _environment(self, submission: RunSubmitted) -> CompileEnvironment:
         settings, folder = self.settings, run_folder(submission)
-        project = _project_of(submission)
+        project = submission.chosen_project
         store = store_of(settings.store or str(settings.home / "store"), project)
         shared = settings.home / "shared" / folder
         return CompileEnvironment(
@@ -151,10 +150,6 @@ class Compiler(Service):
             labels=submission.labels,
             is_stored=bool(submission.pipeline),
         )
-
-
-def _project_of(submission: RunSubmitted) -> str:
-    return submission.project or DEFAULT_PROJECT
 
 
 def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:

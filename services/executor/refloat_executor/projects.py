@@ -58,11 +58,15 @@ class Projects:
 
     def check(self, project: str) -> None:
         """Raise Refused unless this executor may start anything for the project."""
-        config = self._context.config.current
-        config.check_project(project, self._context.settings.backend)
-        if (shared := config.projects[project].namespace) == self._backend.namespace:
+        self._context.config.current.check_project(project, self._context.settings.backend)
+        if self.has_default_namespace(project):
+            shared = self._backend.namespace
             fix = f"Give projects.{project} another, or the executors another REFLOAT_NAMESPACE."
             raise Refused("forbidden", f"the default project has the namespace {shared} too. {fix}")
+
+    def has_default_namespace(self, project: str) -> bool:
+        """Whether another project has the default one's namespace, and so its Secrets."""
+        return project != DEFAULT_PROJECT and self._key(project)[1] == self._backend.namespace
 
     async def open_all(self) -> None:
         """An open back end also removes what earlier executors have left in its namespace."""

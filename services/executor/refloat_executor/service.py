@@ -33,7 +33,6 @@ from refloat.bus.topology import Queue
 from refloat.common import telemetry
 from refloat.common.errors import Refused
 from refloat.common.problems import Invalid, Problem
-from refloat.common.teams import DEFAULT_PROJECT
 from refloat.config import shell_variables
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
@@ -256,9 +255,7 @@ class Executor(Service):
             await self.open_backend()
             backend = await self._projects.backend(lookup.project)
             # A refusal here would keep the compiler waiting. The run's check refuses it instead.
-            is_usable = (
-                lookup.project == DEFAULT_PROJECT or backend.namespace != self._backend.namespace
-            )
+            is_usable = not self._projects.has_default_namespace(lookup.project)
             return to_json(
                 {"answer": await backend.look_up(lookup.question) if is_usable else None}
             )

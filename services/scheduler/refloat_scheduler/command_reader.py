@@ -172,7 +172,7 @@ class CommandReader:
         ):
             raise no_such_run(command.run_id)
         if isinstance(command, RunSubmitted):
-            project = command.project = command.project or DEFAULT_PROJECT
+            project = command.project = command.chosen_project
             if command.pipeline:
                 await Catalog(self._bus, project).fill(command)
             await self._admit(project, command.backend or self._default_backend())

@@ -245,7 +245,7 @@ async def _apply_to_damaged(
     """A run whose last commit cannot be read cannot go on, and so may be deleted in any state."""
     run_id, command_id = command.run_id, command.command_id or ""
     listed = await outbox.index.get(run_id)
-    if listed and command.project not in (None, listed.project):
+    if listed and not command.is_for(listed.project):
         message = no_such_run(run_id).message
         return CommandRefused(
             run_id=run_id, command_id=command_id, code="not_found", message=message
@@ -271,7 +271,7 @@ async def _checked_summary(
     if end is None or command.run_uid not in ("", end.last["run_uid"]):
         raise no_such_run(command.run_id)
     run = await _summary(bus, outbox, end)
-    if command.project not in (None, run.project):
+    if not command.is_for(run.project):
         raise no_such_run(command.run_id)
     if command.if_epoch not in (None, epoch := end.last["epoch"]):
         message = f"run {command.run_id} is in epoch {epoch}, not {command.if_epoch}"

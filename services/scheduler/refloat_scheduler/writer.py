@@ -407,7 +407,7 @@ class RunWriter:
         """Remove what is left of a run that only the index knows. Return False if there is none."""
         listed = await self._outbox.index.get(self._run_id)
         await journal.check_current()
-        if not (listed and command and command.project in (None, listed.project)):
+        if not (listed and command and command.is_for(listed.project)):
             return False
         await last_resort.list_as_failed(self._bus, self._outbox, self._run_id, journal)
         await last_resort.record_uncommitted(self._outbox, listed, command)

@@ -313,7 +313,8 @@ class Client(Unattended):
     ) -> AsyncGenerator[bytes, None]:
         """An attempt's log, in chunks. By default it is that of the node's last attempt.
 
-        With `follow`, it keeps reading until the attempt has ended.
+        With `follow`, it keeps reading until the attempt has ended. Like `events`, it then waits
+        for a gateway that has gone away, for as long as that takes.
         """
         if isinstance(run, str):
             run = await reading.run_with_node(self._reader, run, node_id)
@@ -333,7 +334,7 @@ class Client(Unattended):
                     raise no_such_run(run.run_id)
                 if summary.seq != run.seq:
                     run = await reading.run_with_node(self._reader, run.run_id, node_id)
-            except Interrupted:  # A follower outlasts a gateway's restart, as `events` does.
+            except Interrupted:  # The request has paused between its own tries already.
                 if not follow:
                     raise
 
@@ -405,7 +406,7 @@ class Client(Unattended):
         own = local_files.own(before, home := self._settings.home)
         if pipeline is None and not as_submitted and not fields.get("only_nodes"):
             pipeline = await asyncio.to_thread(local_files.edited_file, own)
-        transport = self._transport.within(before.project or DEFAULT_PROJECT)
+        transport = self._transport.within(before.chosen_project)
         loaded = None if pipeline is None else await preparing.load(transport, pipeline, params)
         implied = (
             [name for name in before.local.implied if name not in params] if before.local else []
@@ -436,9 +437,8 @@ class Client(Unattended):
         if loaded:
             command.local = local_files.describe(loaded, uploaded, implied, run_id, home)
         elif before.local and params:
-            command.local = before.local.model_copy(
-                update={"uploads": uploaded, "implied": implied}
-            )
+            local = before.local.model_copy(update={"uploads": uploaded, "implied": implied})
+            command.local = local_files.sealed(local, run_id, home) if is_ours else local
         async with hosting.hosted(self._settings, run_id, before.backend):
             return await transport.send(command)
 

@@ -183,7 +183,7 @@ class BusReader:
             async with aclosing(follower.events()) as followed:
                 async for event in followed:
                     if isinstance(event, RunSubmitted):
-                        self._check_project(run_id, event.project or DEFAULT_PROJECT)
+                        self._check_project(run_id, event.chosen_project)
                     yield event
 
     async def runs(self, query: RunQuery) -> RunPage:

@@ -42,21 +42,31 @@ def describe(
     if codebase := loaded.codebase:
         local.codebase, local.made_modules = str(codebase.root), sorted(codebase.modules)
         local.implied, local.reloads = implied, loaded.reloads
-    local.seal = _seal(local, run_id, home)
-    return local
+    return sealed(local, run_id, home)
+
+
+def sealed(local: LocalFiles, run_id: str, home: Path) -> LocalFiles:
+    """The record with this machine's seal. One that names no path needs none."""
+    seal = _seal(local, run_id, home) if _names_paths(local) else ""
+    return local.model_copy(update={"seal": seal})
 
 
 def own(submission: RunSubmitted, home: Path) -> Own:
-    """The submission, without its record unless this machine wrote that."""
-    local = submission.local
-    is_own = local and local.seal and local.seal == _seal(local, submission.run_id, home)
+    """The submission, without its record if that names paths and another machine wrote it."""
+    if (local := submission.local) is None or not _names_paths(local):
+        return Own(submission)
+    is_own = local.seal and local.seal == _seal(local, submission.run_id, home)
     return Own(submission if is_own else submission.model_copy(update={"local": None}))
+
+
+def _names_paths(local: LocalFiles) -> bool:
+    return any((local.file, local.digests, local.templates, local.codebase, local.uploads))
 
 
 def _seal(local: LocalFiles, run_id: str, home: Path) -> str:
     """It is empty if the home cannot be written. A resume from elsewhere may change `uploads`."""
-    sealed = local.model_dump(include={"file", "digests", "templates", "codebase", "reloads"})
-    text = json.dumps([socket.gethostname(), run_id, sealed], sort_keys=True)
+    covered = local.model_dump(include={"file", "digests", "templates", "codebase", "reloads"})
+    text = json.dumps([socket.gethostname(), run_id, covered], sort_keys=True)
     with suppress(OSError):
         make_private(home)
         (path := home / "gateway" / "seal").parent.mkdir(mode=0o700, exist_ok=True)

@@ -8,7 +8,7 @@ import hashlib
 from datetime import datetime
 from typing import Annotated, Final, TypeAlias
 
-from pydantic import ConfigDict, StringConstraints
+from pydantic import ConfigDict, Field, StringConstraints
 
 from refloat.common.model import Json, Model
 from refloat.common.teams import Role
@@ -18,12 +18,11 @@ TokenName: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{TOKEN_NAME_P
 
 
 class NewToken(Model):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=False)
+    model_config = ConfigDict(extra="forbid")
 
     name: TokenName
     role: Role
-    expires: str = "90d"
-    """How long it is valid, such as 12h or 90d."""
+    expires: str = Field("90d", description="How long it is valid, such as 12h or 90d.")
 
 
 class ApiToken(Model):

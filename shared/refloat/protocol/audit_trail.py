@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from refloat.common.model import Model
 from refloat.protocol import events
@@ -28,9 +28,6 @@ class AuditEntry(Model):
 
 
 class AuditQuery(Model):
-    # FastAPI can take a query's parameters from a model only if its schema is built already.
-    model_config = ConfigDict(defer_build=False)
-
     by: str = Field("", description="Only what this person or token did.")
     name: str = Field("", description="Only what was done to this run, pipeline or token.")
     limit: int = Field(50, ge=1, le=1000)

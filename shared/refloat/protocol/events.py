@@ -16,6 +16,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
+from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.codebase import Codebase
 from refloat.plan.gates import Question
 from refloat.plan.model import BackendName, Plan
@@ -80,6 +81,10 @@ class Command(Event):
     """Who sends it. The gateway fills this in, and a program on the bus is taken at its word."""
     traceparent: SkipJsonSchema[str | None] = None
     """The sender's span. A program gives it as a header."""
+
+    def is_for(self, project: str) -> bool:
+        """Whether it may apply to an existing run of this project."""
+        return self.project in (None, project)
 
 
 class EncodedFile(Model):
@@ -162,6 +167,10 @@ class RunSubmitted(Command):
     trigger: Triggered | None = None
     codebase: SkipJsonSchema[Codebase | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
+
+    @property
+    def chosen_project(self) -> str:
+        return self.project or DEFAULT_PROJECT
 
 
 class RunCancelRequested(Command):

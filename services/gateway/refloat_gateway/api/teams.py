@@ -4,16 +4,28 @@ from typing import Annotated
 
 import structlog
 from fastapi import APIRouter, Query
+from pydantic import ConfigDict
 
 from refloat.common.model import Model
-from refloat.protocol.access import ApiToken, CreatedToken, NewToken, Whoami
-from refloat.protocol.audit_trail import AuditPage, AuditQuery
+from refloat.protocol import access, audit_trail
+from refloat.protocol.access import ApiToken, CreatedToken, Whoami
+from refloat.protocol.audit_trail import AuditPage
 from refloat.protocol.events import FORMAT_VERSION
 from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Ctx
 
 log = structlog.get_logger()
 router = APIRouter()
+
+
+# FastAPI needs a request's schema built already. The shared models defer that, so that a command's
+# start does not pay for it.
+class AuditQuery(audit_trail.AuditQuery):
+    model_config = ConfigDict(defer_build=False)
+
+
+class NewToken(access.NewToken):
+    model_config = ConfigDict(defer_build=False)
 
 
 class Tokens(Model):

@@ -9,7 +9,6 @@ from typing import Any, Final
 
 from refloat.common.errors import Refused
 from refloat.common.problems import Problem
-from refloat.common.teams import DEFAULT_PROJECT
 from refloat.protocol import events, internal
 from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
@@ -217,7 +216,7 @@ def is_new(run: RunState, command: Command) -> bool:
     """
     # A delete by retention names the run's uid too, because a new run may have the id by now.
     is_other = command.run_uid not in ("", run.summary.run_uid)
-    if run.submission is None or is_other or command.project not in (None, run.summary.project):
+    if run.submission is None or is_other or not command.is_for(run.summary.project):
         raise no_such_run(run.summary.run_id)
     if (used_for := run.command_types.get(command.command_id or "", command.type)) != command.type:
         raise Refused("conflict", f"command_id: it was used for a {used_for}. Choose a new one.")
@@ -254,7 +253,7 @@ def _decide_submission(run: RunState, command: events.RunSubmitted) -> list[Even
     if first is None:
         _check_epoch(run, command)
         return [command]
-    if (command.project or DEFAULT_PROJECT) != run.summary.project:
+    if command.chosen_project != run.summary.project:
         raise Refused("conflict", f"the id {first.run_id} is taken. Use another.")
     if command.pipeline and command.command_id in run.commands:
         return []  # By now `latest` may be another version.
