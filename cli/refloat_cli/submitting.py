@@ -51,6 +51,8 @@ async def open_submission(
             await session.prepare_to_run(run_id, backend or settings.backend)
         elif is_new:
             await session.prepare_to_submit(run_id, backend or settings.backend)
+        else:  # The codebase is uploaded before the scheduler compares the two submissions.
+            await session.ensure_executor(backend or settings.backend)
         session.client.leaves_variables = not will_run_it
         if is_new and not will_run_it and settings.is_embedded and backend == "process":
             _note_credentials(loaded)

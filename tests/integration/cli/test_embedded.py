@@ -37,6 +37,16 @@ def test_a_run_starts_in_a_home_that_a_separate_executor_has_served(cli, tmp_pat
 
 
 @pytest.mark.slow
+def test_python_steps_can_be_submitted_again_under_the_same_id(cli, tmp_path):
+    source = "import refloat\n@refloat.task\ndef one():\n    return 1\n"
+    (folder := tmp_path / "codebase").mkdir()
+    cli("run", path := write(folder, source, "one.py"), "--id", "r")
+    assert "Run r succeeded" in cli("run", path, "--id", "r").out
+    path = write(folder, source.replace("1", "2"), "one.py")
+    assert "exists" in cli("run", path, "--id", "r", code=2).err
+
+
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process_and_only_retry_goes_on(cli, tmp_path):
     running = cli.start("run", write(tmp_path, HELD), "--id", "r")
     held_pids(tmp_path)
