@@ -21,7 +21,6 @@ from typing import Any, Final, Self, TypedDict, Unpack
 from pydantic import ValidationError
 
 from refloat.bus.connect import connect
-from refloat.bus.connection import Bus
 from refloat.client import (
     downloads,
     flyte_sources,
@@ -453,8 +452,3 @@ def client_for(settings: Settings) -> Client:
 def transport_of(client: Client) -> Transport:
     """The transport of a client that is open. For Refloat's own code only."""
     return client._transport
-
-
-def bus_of(client: Client) -> Bus:
-    """The connection of a client that is on the bus, for embedded mode to host services on."""
-    return client._bus
