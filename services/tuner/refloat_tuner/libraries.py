@@ -10,10 +10,11 @@ from importlib import import_module
 from typing import Final
 
 _OPTUNA: Final = ("numpy.random", "optuna", "refloat_tuner.history")
+_TPE: Final = (*_OPTUNA, "refloat_tuner.parzen")
 _MODULES: Final = {
     "random": _OPTUNA,
-    "tpe": _OPTUNA,
-    "multivariate-tpe": _OPTUNA,
+    "tpe": _TPE,
+    "multivariate-tpe": _TPE,
     "sobol": (*_OPTUNA, "scipy.stats"),
     "cmaes": ("numpy.random", "cmaes"),
     "bayesian": (*_OPTUNA, "scipy.stats", "sklearn.gaussian_process"),

@@ -40,5 +40,5 @@ def _near(point: Point, given: SamplerInput, rng: random.Random) -> Point:
     chance = given.study.settings.get("resample", 0.25)
     return given.space.point(
         rng.random() if rng.random() < chance else unit + rng.choice((-_STEP, _STEP))
-        for unit in given.space.units(point)
+        for unit in given.space.units([point])[0]
     )

@@ -9,16 +9,19 @@ import itertools
 import random
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Final
 
-from refloat.plan.search import Study, Trial
+from refloat.plan.search import Study, Trial, from_page
 from refloat.protocol.internal import ProposalRequest, TrialsProposed
 from refloat_tuner import hyperband, pbt
 from refloat_tuner.samplers import SAMPLERS, SamplerInput
-from refloat_tuner.space import Point, Space, key_of
+from refloat_tuner.space import Key, Point, Space
 
 _MAX_REPEATS: Final = 25
 """How many tried points a sampler may offer, before any untried point is taken instead."""
+_read_page: Final = lru_cache(maxsize=256)(from_page)
+"""A search's requests repeat its pages. The key is a page's whole text, so none can be stale."""
 
 
 def answer(request: ProposalRequest) -> TrialsProposed:
@@ -29,7 +32,8 @@ def answer(request: ProposalRequest) -> TrialsProposed:
     try:
         seed = _seed(request.run_uid, request.node_id) if seed is None else _seed(seed)
         count = request.count
-        new = propose(request.study, request.trials, count + request.spare, seed)
+        trials = [trial for page in request.trials for trial in _read_page(page)]
+        new = propose(request.study, trials, count + request.spare, seed)
         reply.points, reply.spare = (
             [t.params for t in part] for part in (new[:count], new[count:])
         )
@@ -50,7 +54,8 @@ def propose(study: Study, trials: list[Trial], count: int, seed: int) -> list[Tr
 
 
 def _new_trials(study: Study, trials: list[Trial], seed: int) -> Iterator[Trial]:
-    space, tried = Space(study.space), {key_of(trial.params) for trial in trials}
+    space = Space(study.space)
+    tried = set(space.keys([trial.params for trial in trials]))
     sequence: Iterator[Point] | None = None
     while True:
         given = SamplerInput(study, space, trials, seed, _seed(seed, len(trials)))
@@ -64,17 +69,17 @@ def _new_trials(study: Study, trials: list[Trial], seed: int) -> Iterator[Trial]
         if trial is None:
             return
         trials.append(trial)
-        tried.add(key_of(trial.params))
+        tried.update(space.keys([trial.params]))
         yield trial
 
 
 def _untried_point(
-    given: SamplerInput, tried: set[str], sequence: Iterator[Point] | None
+    given: SamplerInput, tried: set[Key], sequence: Iterator[Point] | None
 ) -> Point | None:
     study, space, rng = given.study, given.space, random.Random(given.proposal_seed)
 
     def untried(candidates: Iterator[Point]) -> Point | None:
-        return next((point for point in candidates if key_of(point) not in tried), None)
+        return next((point for point in candidates if space.keys([point])[0] not in tried), None)
 
     if study.algorithm == "hyperband":
         rest = Space({n: each for n, each in study.space.items() if n != study.settings["budget"]})

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from refloat.plan.search import Study, Trial
-from refloat_tuner.space import Point, Space, from_unit, index_of, to_unit
+from refloat_tuner.space import Point, Space, from_unit
 
 _CANDIDATES: Final = 2000
 """How many random points Bayesian optimisation scores to choose one."""
@@ -36,12 +36,11 @@ class SamplerInput:
         return None if value is None else self.study.objective.loss(value)
 
     @property
-    def measured(self) -> list[tuple[list[float], float]]:
+    def measured(self) -> list[tuple[tuple[float, ...], float]]:
         """The trials that have a loss, each as its point in the unit cube and that loss."""
-        losses = ((trial, self.loss(trial)) for trial in self.trials)
-        return [
-            (self.space.units(trial.params), loss) for trial, loss in losses if loss is not None
-        ]
+        known = [(t.params, loss) for t in self.trials if (loss := self.loss(t)) is not None]
+        units = self.space.units([params for params, _ in known])
+        return list(zip(units, (loss for _, loss in known), strict=True))
 
 
 def sample_random(given: SamplerInput) -> Iterator[Point]:
@@ -50,6 +49,31 @@ def sample_random(given: SamplerInput) -> Iterator[Point]:
 
 
 def sample_tpe(given: SamplerInput) -> Iterator[Point]:
+    study, space = given.study, given.space
+    if study.objective.further:
+        return _sample_tpe_for_several(given)
+    points, losses = [], []
+    for trial in given.trials:
+        if (loss := given.loss(trial)) is not None or trial.state == "running":
+            points.append(trial.params)
+            losses.append(math.inf if loss is None else loss)
+    if len(losses) - losses.count(math.inf) < study.settings.get("initial", 10):
+        return sample_random(given)
+    from refloat_tuner import parzen
+
+    proposals = parzen.proposals(
+        space.units(points),
+        losses,
+        [len(each.choices) for each in space.dimensions.values()],
+        study.settings,
+        given.proposal_seed,
+        multivariate=study.algorithm == "multivariate-tpe",
+    )
+    return map(space.point, proposals)
+
+
+def _sample_tpe_for_several(given: SamplerInput) -> Iterator[Point]:
+    """With several objectives it is hard to say which trials are good, and Optuna does that."""
     settings = given.study.settings
     options = {
         "n_startup_trials": settings.get("initial", 10),
@@ -128,7 +152,8 @@ def sample_bayesian(given: SamplerInput) -> Iterator[Point]:
     # A trial that is running or has failed counts as having the median loss, which keeps the model
     # from proposing the same place again.
     median_loss = float(numpy.median([loss for _, loss in measured]))
-    unknown = [(space.units(t.params), median_loss) for t in given.trials if given.loss(t) is None]
+    lacking = [trial.params for trial in given.trials if given.loss(trial) is None]
+    unknown = [(units, median_loss) for units in space.units(lacking)]
     inputs, losses = zip(*measured, *unknown[-_GP_TRIALS:], strict=True)
     size = len(best_units)
     kernel = kernels.ConstantKernel() * kernels.Matern(
@@ -138,7 +163,7 @@ def sample_bayesian(given: SamplerInput) -> Iterator[Point]:
     rng = numpy.random.default_rng(given.proposal_seed)
     near = numpy.array(best_units) + rng.normal(0, 0.05, (_CANDIDATES // 4, size))
     points = [space.point(units) for units in (*rng.random((_CANDIDATES, size)), *near)]
-    mean, spread = model.predict([space.units(point) for point in points], return_std=True)
+    mean, spread = model.predict(space.units(points), return_std=True)
     gain = (best - mean) / numpy.maximum(spread, 1e-12)
     scores = {
         "ei": spread * (gain * norm.cdf(gain) + norm.pdf(gain)),
@@ -184,13 +209,12 @@ def _ask(given: SamplerInput, sampler: Any, *, history: bool) -> Iterator[Point]
     from refloat_tuner.history import History
 
     storage, objective = History(distributions), given.study.objective
-    for trial in given.trials if history else ():
+    trials = given.trials if history else []
+    for trial, units in zip(trials, given.space.units([t.params for t in trials]), strict=True):
         if (losses := objective.losses(trial)) or trial.state == "running":
             params = {
-                name: index_of(each.choices, trial.params[name])
-                if each.choices
-                else to_unit(each, trial.params[name])
-                for name, each in dimensions.items()
+                name: int(unit * len(each.choices)) if each.choices else unit
+                for (name, each), unit in zip(dimensions.items(), units, strict=True)
             }
             storage.add(params, losses)
     directions = ["minimize"] * len(objective.criteria)

@@ -7,13 +7,18 @@ from contextlib import ExitStack, contextmanager
 import structlog
 
 from refloat.config.settings import Settings
-from refloat.protocol.internal import ProposalRequest
+from refloat.protocol.internal import ProposalRequest, TrialsProposed
 from refloat.service.base import Service
 from refloat.service.computing import compute
 from refloat_tuner import libraries
 from refloat_tuner.propose import answer
 
 log = structlog.get_logger()
+
+
+def _import_and_answer(request: ProposalRequest) -> TrialsProposed:
+    libraries.import_for(request.study.algorithm)
+    return answer(request)
 
 
 class Tuner(Service):
@@ -27,8 +32,7 @@ class Tuner(Service):
 
     async def on_request(self, request: ProposalRequest) -> None:
         with self._ignoring_warnings():
-            await compute(lambda: libraries.import_for(request.study.algorithm))
-            proposal = await compute(lambda: answer(request))
+            proposal = await compute(lambda: _import_and_answer(request))
         await self.bus.report(proposal)
         log.info("trials proposed", count=len(proposal.points))
 

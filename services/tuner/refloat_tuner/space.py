@@ -14,6 +14,7 @@ from refloat.common.model import Json
 from refloat.plan.search import Dimension
 
 Point: TypeAlias = dict[str, Json]
+Key: TypeAlias = tuple[str | float, ...]
 
 _encode: Final = json.JSONEncoder(sort_keys=True).encode
 _NORMAL: Final = NormalDist(0.5, 1 / 6)
@@ -31,8 +32,19 @@ class Space:
         pairs = zip(self.dimensions.items(), units, strict=True)
         return {name: from_unit(each, float(unit)) for (name, each), unit in pairs}
 
-    def units(self, point: Point) -> list[float]:
-        return [to_unit(each, point[name]) for name, each in self.dimensions.items()]
+    def units(self, points: Sequence[Point]) -> list[tuple[float, ...]]:
+        columns = (
+            to_units(each, [p[name] for p in points]) for name, each in self.dimensions.items()
+        )
+        return list(zip(*columns, strict=True))
+
+    def keys(self, points: Sequence[Point]) -> list[Key]:
+        """Return keys for comparing points. A range's numbers need no `key_of`, which is slow."""
+        columns = (
+            [key_of(p[name]) for p in points] if each.choices else [p[name] for p in points]
+            for name, each in self.dimensions.items()
+        )
+        return list(zip(*columns, strict=True))
 
     def nth(self, index: int) -> Point:
         """Return a point of a finite space by its number. The last dimension changes fastest."""
@@ -46,12 +58,6 @@ class Space:
 def key_of(point: Json) -> str:
     """Return a key for comparing points. Unlike Python's equality, it tells 1 from true."""
     return _encode(point)
-
-
-def index_of(choices: Sequence[Json], value: Json) -> int:
-    if isinstance(value, str):  # Text equals nothing else, so this need not make keys.
-        return choices.index(value)
-    return [key_of(choice) for choice in choices].index(key_of(value))
 
 
 def from_unit(each: Dimension, unit: float) -> Json:
@@ -68,14 +74,20 @@ def from_unit(each: Dimension, unit: float) -> Json:
     return each.at(min(max(round((value - each.min) / each.step), 0), int(each.size) - 1))
 
 
-def to_unit(each: Dimension, value: Json) -> float:
+def to_units(each: Dimension, values: Sequence[Json]) -> list[float]:
+    """The reverse of `from_unit`. It takes many values, as a sampler needs those of all trials."""
     if each.choices:
-        return (index_of(each.choices, value) + 0.5) / len(each.choices)
+        units = {key_of(c): (n + 0.5) / len(each.choices) for n, c in enumerate(each.choices)}
+        return [units[key_of(value)] for value in values]
     low, high = _bounds(each)
-    unit = ((math.log(value) if each.log else value) - low) / (high - low) if high > low else 0.5
+    if high <= low:
+        return [0.5] * len(values)
+    found = [
+        (value - low) / (high - low) for value in (map(math.log, values) if each.log else values)
+    ]
     if each.normal:
-        unit = (_NORMAL.cdf(unit) - _TAIL) / (1 - 2 * _TAIL)
-    return float(min(max(unit, 0), 1))
+        found = [(_NORMAL.cdf(unit) - _TAIL) / (1 - 2 * _TAIL) for unit in found]
+    return [unit if 0 <= unit <= 1 else float(unit > 1) for unit in found]
 
 
 def _bounds(each: Dimension) -> tuple[float, float]:

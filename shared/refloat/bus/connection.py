@@ -51,7 +51,7 @@ _ENVELOPE: Final[dict[str, Any]] = _IDS | _INNER_IDS | {"revising": _INNER_IDS}
 """The fields that can always be read without a blob, also those of a message inside another."""
 _REPEATING: Final = {
     internal.RunCompiled, internal.NodeScheduled, internal.NodeEntered, events.NodeExpanded,
-    internal.AttemptRequest, RunResumed,
+    internal.AttemptRequest, internal.ProposalRequest, RunResumed,
 }  # fmt: skip
 """The messages that repeat what a run has already. Any other stays whole if it fits in a NATS
 message, because it then leaves its queue when it is handled, and a blob stays as long as the run.

@@ -38,8 +38,6 @@ _QUICK_ENTRIES: Final = 4096
 _QUICK_CHARACTERS: Final = limits.MIB
 _HOLE_BYTES: Final = 80
 _BATCH: Final = 128
-_PAGE: Final = 256
-"""A search's trials are shared in pages of this many, as each request repeats the earlier ones."""
 
 _to_json: Final = partial(pydantic_core.to_json, inf_nan_mode="null")
 
@@ -100,11 +98,8 @@ def write_shared(
         elif name in _NAMED_VALUES:
             data, inner = writer.write_entries(value)
         elif name == "trials" and isinstance(message, ProposalRequest):
-            end = len(value) - len(value) % _PAGE
-            pages = [value[start : start + _PAGE] for start in range(0, end, _PAGE)]
-            data, inner = writer.write_items([*pages, *value[end:]])
-            if not inner:
-                data = _to_json(value)
+            # Its pages recur in the next request, and the list as a whole does not.
+            data, inner = writer.write_items(value)
         else:
             data, inner = writer.write(value)
         (moved if inner else kept)[name] = data
@@ -117,9 +112,6 @@ def write_shared(
 async def read_shared(fields: dict[str, Json], value_of: Callable[[str], Awaitable[Json]]) -> Json:
     """The reverse of `write_shared`, given the value for each digest."""
     moved = await fill(fields.pop("shared"), value_of)
-    if fields["type"] == "ProposalRequest" and "trials" in moved:
-        pages = (each if isinstance(each, list) else [each] for each in moved["trials"])
-        moved["trials"] = [trial for page in pages for trial in page]
     return fields | moved
 
 

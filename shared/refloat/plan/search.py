@@ -9,9 +9,10 @@ import math
 import operator
 from collections.abc import Iterable
 from decimal import Decimal
+from functools import cache
 from typing import Final, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from refloat.common.model import Json, Model
 
@@ -28,6 +29,8 @@ PARENTS_CHECKPOINT: Final = "$checkpoint"
 """The input that holds the URI of that output of its parent."""
 CURVE_POINTS: Final = 1000
 """Early stopping looks at no more than this many of a trial's first reports."""
+_PAGE_SIZES: Final = (256, 16, 1)
+"""Only full pages are made, since one that grew would be a new blob with each request."""
 
 
 class Dimension(Model):
@@ -228,3 +231,26 @@ class Trial(Model):
     metrics: dict[str, float] = Field(default_factory=dict)
     parent: int | None = None
     """With `pbt`, the number of the trial from whose checkpoint it goes on."""
+
+
+def in_pages(trials: list[Trial]) -> list[str]:
+    """Return the trials as a few texts, which `from_page` reads.
+
+    A search sends all its trials with each request. Most of the texts are then the same as in the
+    last one, so the bus stores the large ones only once, and the tuner need not read them again.
+    """
+    pages, start = [], 0
+    for size in _PAGE_SIZES:
+        while start + size <= len(trials):
+            pages.append(_page_adapter().dump_json(trials[start : start + size]).decode())
+            start += size
+    return pages
+
+
+def from_page(page: str) -> list[Trial]:
+    return _page_adapter().validate_json(page)
+
+
+@cache
+def _page_adapter() -> TypeAdapter[list[Trial]]:
+    return TypeAdapter(list[Trial])

@@ -20,7 +20,7 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.model import Generated, Memo, Origin, Plan, RetryPolicy, Reuse, Runnable
-from refloat.plan.search import Collector, Study, Trial
+from refloat.plan.search import Collector, Study
 from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.events import (
     COMMANDS,
@@ -223,7 +223,8 @@ class ProposalRequest(NodeEvent):
 
     type: Literal["ProposalRequest"] = "ProposalRequest"
     study: Study
-    trials: list[Trial]
+    trials: list[str]
+    """As `in_pages` gives them."""
     count: int
     spare: int = 0
     """How many further points to make ahead."""

@@ -11,7 +11,7 @@ from refloat.bus import large_values
 from refloat.bus.connection import INLINE_BYTES, Malformed
 from refloat.bus.journal import Journal
 from refloat.plan.model import Task
-from refloat.plan.search import Study, Trial
+from refloat.plan.search import Study, Trial, in_pages
 from refloat.protocol.events import NodeFinished, NodeSucceeded, RunSucceeded
 from refloat.protocol.internal import AttemptRequest, NodeScheduled, ProposalRequest
 
@@ -90,7 +90,7 @@ async def test_a_long_search_does_not_store_its_trials_with_each_request(bus):
     )
     trials = [Trial(number=n, params={"x": f"{n:0200}"}) for n in range(1100)]
     for count in range(1000, 1100, 10):
-        request = ProposalRequest(**NODE, study=study, trials=trials[:count], count=1)
+        request = ProposalRequest(**NODE, study=study, trials=in_pages(trials[:count]), count=1)
         assert await bus.decode(await bus.encode(request)) == request
     assert await stored(bus) < 1.1 * len(request.model_dump_json())
 

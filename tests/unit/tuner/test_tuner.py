@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refloat.plan.search import Collector, Criterion, Dimension, Objective, Study, Trial
-from refloat_tuner.propose import propose
+from refloat.plan.search import Collector, Criterion, Dimension, Objective, Study, Trial, in_pages
+from refloat.protocol.internal import ProposalRequest
+from refloat_tuner.propose import answer, propose
 from refloat_tuner.space import from_unit, key_of
 from tests.support.examples import examples
 
@@ -18,8 +19,8 @@ def bowl(point):
     return (point["x"] - 2) ** 2 + (point["y"] + 1) ** 2
 
 
-def search(algorithm, space, count, loss=bowl, seed=1, at_once=1, **settings):
-    study = Study(
+def study_of(algorithm, space, **settings):
+    return Study(
         space=space,
         algorithm=algorithm,
         settings=settings,
@@ -27,7 +28,10 @@ def search(algorithm, space, count, loss=bowl, seed=1, at_once=1, **settings):
         strategies={},
         collector=Collector(names=["loss"]),
     )
-    trials = []
+
+
+def search(algorithm, space, count, loss=bowl, seed=1, at_once=1, **settings):
+    study, trials = study_of(algorithm, space, **settings), []
     while len(trials) < count and (new := propose(study, trials, at_once, seed)):
         for each in new:
             each.state, each.metrics = "succeeded", {"loss": loss(each.params)}
@@ -40,7 +44,7 @@ def best(trials):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "count"), [("multivariate-tpe", 40), ("cmaes", 80), ("bayesian", 16)]
+    ("algorithm", "count"), [("tpe", 60), ("multivariate-tpe", 40), ("cmaes", 80), ("bayesian", 16)]
 )
 @pytest.mark.slow
 def test_a_model_beats_chance(algorithm, count):
@@ -66,6 +70,23 @@ def test_the_seed_alone_decides(algorithm):
 @pytest.mark.parametrize("algorithm", ["random", "sobol"])
 def test_points_that_are_made_ahead_are_those_that_would_come_one_by_one(algorithm):
     assert search(algorithm, PLANE, 8, at_once=8) == search(algorithm, PLANE, 8)
+
+
+def test_an_answer_depends_on_its_request_and_on_no_earlier_one():
+    def near(best_x):
+        """The same points of the same search, as after a resume that has changed the losses."""
+        points = ({"x": n / 30 - 5} for n in range(300))
+        trials = [
+            Trial(number=n, params=p, state="succeeded", metrics={"loss": abs(p["x"] - best_x)})
+            for n, p in enumerate(points)
+        ]
+        about = {"run_id": "r", "run_uid": "u", "node_id": "t", "attempt": 1, "count": 1}
+        study = study_of("tpe", {"x": PLANE["x"]})
+        return answer(ProposalRequest(**about, study=study, trials=in_pages(trials))).points[0]["x"]
+
+    first, other, again = near(-3), near(2), near(-3)
+    assert first == again == pytest.approx(-3, abs=0.5)
+    assert other == pytest.approx(2, abs=0.5)
 
 
 def test_pbt_keeps_the_good_and_replaces_the_worst_by_children_of_the_best():

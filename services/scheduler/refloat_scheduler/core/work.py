@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias, TypedDict
 
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Resource, Reuse, Task
+from refloat.plan.search import in_pages
 from refloat.protocol import events, internal
 from refloat.protocol.audit_trail import AuditEntry, entry_for
 from refloat.protocol.events import Event, NodeEvent
@@ -158,7 +159,7 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
                 **address,
                 seq=event.seq,
                 study=study,
-                trials=trials,
+                trials=in_pages(trials),
                 count=event.count,
                 spare=spare_wanted(node.inner, event.count),
             )
