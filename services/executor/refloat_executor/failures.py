@@ -22,6 +22,12 @@ def facts(stage: Stage, reason: str, message: str = "", **more: Any) -> Facts:
     return Facts(stage=stage, reason=reason, message=_readable(message), **more)
 
 
+def is_lasting(error: Exception, message: str) -> bool:
+    """Whether a transfer from or to a place outside the store would fail in this way again."""
+    kinds = (FileNotFoundError, PermissionError, ImportError, Invalid)
+    return isinstance(error, kinds) or "credentials" in message.lower()
+
+
 def with_declared_failure(found: Facts, text: str) -> Facts:
     """Add what the task wrote to $REFLOAT_FAILURE to the facts of its failure.
 

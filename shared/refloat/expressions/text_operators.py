@@ -88,12 +88,6 @@ def _numeric(function: Callable[..., Json]) -> Callable[..., Json]:
     return call
 
 
-def _require_bool(value: Json) -> bool:
-    if not isinstance(value, bool):
-        raise Invalid(f"{quote(value)} is not true or false", "Compare it with something.")
-    return value
-
-
 def _integer(value: Json) -> int:
     with suppress(ValueError):
         return int(value)
@@ -258,7 +252,7 @@ OPERATORS: Final[dict[str, Callable[..., Json]]] = {
     "endsWith": str.endswith,
     "hasKey": lambda values, key: key in values,
     "empty": operator.not_,
-    "truth": _require_bool,
+    "truth": conditions.require_bool,
     # --- Missing values ---
     "default": lambda value, fallback: value or fallback,
     "coalesce": lambda *values: next(filter(None, values), None),

@@ -20,14 +20,10 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote, suggest
 from refloat.common.values import artifact, from_text, shown, to_text, whole_numbers
 from refloat.expressions import cel, python_values
+from refloat.expressions.jsonpath import COMPARISONS
 from refloat.expressions.text_operators import OPERATORS, apply_operator
 from refloat.plan.manifests import merge
 from refloat.plan.remotes import relocated
-
-_COMPARISONS: Final[dict[str, Callable[[Json, Json], bool]]] = {
-    "==": operator.eq, "!=": operator.ne, "<": operator.lt,
-    "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
 
 
 def flatten(value: Json) -> list[Json]:
@@ -88,7 +84,7 @@ def _compare(left: Json, comparison: str, right: Json) -> bool:
             with suppress(Invalid):
                 pair[index] = from_text(pair[index], "bool" if isinstance(other, bool) else "float")
     try:
-        return _COMPARISONS[comparison](*pair)
+        return bool(COMPARISONS[comparison](*pair))
     except TypeError:
         raise Invalid(f"cannot tell whether {quote(left)} {comparison} {quote(right)}") from None
 

@@ -16,6 +16,8 @@ REMOTE: Final = "$remote"
 """The key in an artifact's metadata."""
 KEYED: Final = "store://keyed"
 """The start of the URI of an artifact that is kept under its key, in Refloat's store."""
+DEFAULT_REPOSITORY: Final = "workflows.argoproj.io/default-artifact-repository"
+"""The annotation with which Argo's ConfigMap of repositories names its default one."""
 
 RemoteKind: TypeAlias = Literal["s3", "gcs", "azure", "http", "git", "store"]
 

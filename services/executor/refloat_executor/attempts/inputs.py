@@ -20,13 +20,11 @@ from refloat.plan.search import CHECKPOINT
 from refloat.protocol.attempt_names import run_folder
 from refloat.protocol.events import Dependency
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
-from refloat_executor.failures import Failed, facts
+from refloat_executor.failures import Failed, facts, is_lasting
 from refloat_executor.storage import external_artifacts, owners
 
 _VERSION_TIMEOUT: Final = 30
 """Seconds to wait for a bucket to give an input's version. After that the version is unknown."""
-_PERMANENT_ERRORS: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
-"""Errors that another attempt would meet again. Any other is reported as a `StorageError`."""
 
 
 async def prepare_inputs(attempt: AttemptContext) -> None:
@@ -146,6 +144,6 @@ def explain_error(error: Exception) -> tuple[str, str]:
 
 def _unavailable(uri: str, error: Exception) -> Failed:
     message, fix = explain_error(error)
-    is_permanent = isinstance(error, _PERMANENT_ERRORS) or "credentials" in message.lower()
+    is_permanent = is_lasting(error, message)
     reason = "InputUnavailable" if is_permanent else "StorageError"
     return Failed(facts("prepare", reason, f"cannot fetch {uri}: {message}", fix=fix))

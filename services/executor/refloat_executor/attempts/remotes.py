@@ -16,7 +16,7 @@ from refloat.protocol.attempt_names import run_folder
 from refloat.protocol.events import Dependency, Stage
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.context import AttemptContext, ExecutorContext
-from refloat_executor.failures import Failed, facts
+from refloat_executor.failures import Failed, facts, is_lasting
 from refloat_executor.masking import Mask
 from refloat_executor.storage import disk
 from refloat_executor.storage.remotes import transfers
@@ -24,7 +24,6 @@ from refloat_executor.storage.remotes.access import Access
 
 _MISSING: Final = "missing"
 """The version of an optional input that does not exist."""
-_LASTING: Final = (FileNotFoundError, PermissionError, ImportError, Invalid)
 
 
 async def fetch_inputs(attempt: AttemptContext, backend: Backend) -> None:
@@ -118,9 +117,7 @@ async def _with_secrets(
 
 def _failure(stage: Stage, what: str, error: Exception) -> Failed:
     message = getattr(error, "strerror", None) or str(error) or repr(error)
-    is_lasting = isinstance(error, _LASTING) or "credentials" in message.lower()
     lasting = "InputUnavailable" if stage == "prepare" else "OutputUndeliverable"
     fix = getattr(error, "fix", "") or "Check its address and its secrets, and the server."
-    return Failed(
-        facts(stage, lasting if is_lasting else "StorageError", f"{what}: {message}", fix=fix)
-    )
+    reason = lasting if is_lasting(error, message) else "StorageError"
+    return Failed(facts(stage, reason, f"{what}: {message}", fix=fix))

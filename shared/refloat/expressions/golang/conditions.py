@@ -69,10 +69,10 @@ def holds(pieces: list[str], *values: str | None) -> bool | None:
     if None not in values:
         pasted = "".join(f"{a}{b}" for a, b in zip(pieces, [*values, ""], strict=True))
         with suppress(Invalid):
-            return _require_bool(_Interpreter(pasted, _GOVALUATE_TOKEN, []).run(evaluating=True))
+            return require_bool(_Interpreter(pasted, _GOVALUATE_TOKEN, []).run(evaluating=True))
     with suppress(_NoValue):
         lenient = _Interpreter(_PLACEHOLDER.join(pieces), _LENIENT_TOKEN, list(values))
-        return _require_bool(lenient.run(evaluating=True))
+        return require_bool(lenient.run(evaluating=True))
     return None
 
 
@@ -124,7 +124,7 @@ class _Interpreter:
             raise self._unreadable("it is nested too deeply")
         if self._accept("!"):
             value = self._operand(evaluating)
-            value = evaluating and not _require_bool(value)
+            value = evaluating and not require_bool(value)
         elif self._accept("-"):
             value = self._operand(evaluating)
             value = evaluating and _apply_binary("-", 0.0, value)
@@ -197,7 +197,7 @@ def _time_or_text(text: str) -> Json:
     return text
 
 
-def _require_bool(value: Json) -> bool:
+def require_bool(value: Json) -> bool:
     if not isinstance(value, bool):
         raise Invalid(f"{quote(value)} is not true or false", "Compare it with something.")
     return value
@@ -206,14 +206,14 @@ def _require_bool(value: Json) -> bool:
 def _needs_right(symbol: str, left: Json) -> bool:
     """Whether the right operand must be evaluated, or the left one short-circuits it."""
     if symbol in ("&&", "||", "?"):
-        return _require_bool(left) != (symbol == "||")
+        return require_bool(left) != (symbol == "||")
     return left is None or symbol not in (":", "??")
 
 
 def _apply_binary(symbol: str, left: Json, right: Json) -> Json:
     match symbol:
         case "&&" | "||":
-            return _require_bool(right)
+            return require_bool(right)
         case "?" | ":" | "??":
             return right
         case "==" | "!=":

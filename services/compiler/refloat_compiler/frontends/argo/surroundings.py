@@ -9,13 +9,13 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import quote, suggest
 from refloat.documents.fields import Place
+from refloat.plan.remotes import DEFAULT_REPOSITORY
 from refloat.plan.terms import ABSENT
 from refloat_compiler.frontends.common.context import CompileContext
 from refloat_compiler.frontends.common.fields import entries, parse_embedded, text
 
 WHERE_CONFIG_MAPS_ARE: Final = "Put the ConfigMap in the same file, or create it in the cluster."
 _REPOSITORIES: Final = "artifact-repositories"
-_DEFAULT_REPOSITORY: Final = "workflows.argoproj.io/default-artifact-repository"
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Surroundings:
 
     def _default_key(self, name: str) -> str:
         if own := self._in_file(name, text(self.namespace)):
-            return text(own, "metadata", "annotations", _DEFAULT_REPOSITORY)
+            return text(own, "metadata", "annotations", DEFAULT_REPOSITORY)
         return self.context.ask_cluster("default-repository", text(self.namespace), name) or ""
 
     def _in_file(self, name: str, namespace: str) -> Place | None:

@@ -9,12 +9,12 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.config.operator_file import ANY
 from refloat.plan.manifests import at
+from refloat.plan.remotes import DEFAULT_REPOSITORY
 from refloat_executor.backends.kubernetes.client.api import ApiError, retry_api_call
 from refloat_executor.backends.kubernetes.client.cluster import Cluster, join_path
 from refloat_executor.failures import Failed, facts
 
 _ARGO: Final = "/apis/argoproj.io/v1alpha1"
-_DEFAULT_REPOSITORY: Final = "workflows.argoproj.io/default-artifact-repository"
 _FORBIDDEN: Final = "forbidden"
 
 
@@ -37,7 +37,7 @@ async def look_up(cluster: Cluster, question: list[str]) -> Json:
             return (found.get("data") or {}) if isinstance(found, dict) else None
         case ["default-repository", namespace, name]:
             found = await _read(cluster, "/api/v1", namespace, "configmaps", name)
-            return (at(found, "metadata.annotations") or {}).get(_DEFAULT_REPOSITORY)
+            return (at(found, "metadata.annotations") or {}).get(DEFAULT_REPOSITORY)
         case ["WorkflowTemplate" | "ClusterWorkflowTemplate" as kind, namespace, name]:
             where = namespace if kind == "WorkflowTemplate" else None
             found = await _read(cluster, _ARGO, where, f"{kind.lower()}s", name)
