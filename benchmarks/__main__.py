@@ -12,6 +12,7 @@ PARTS = {
     "pods": "pods",
     "warm": "warm",
     "search": "search",
+    "tuning": "tuning",
     "scale": "scale",
     "million": "million",
     "isolation": "isolation",

@@ -1,40 +1,72 @@
-"""The model that the searches in search.py tune: a small neural network on scikit-learn's digits."""
+"""The model that the searches in tuning.py tune: a small neural network on scikit-learn's digits.
+
+Its size and its batches are fixed, so every epoch is the same amount of work.
+"""
 
 import json
 import os
 import pickle
+import time
 from pathlib import Path
 
 import numpy
 from sklearn.datasets import load_digits
-from sklearn.metrics import log_loss
 from sklearn.neural_network import MLPClassifier
 
 import refloat
 
+SPACE = {
+    "rate": {"min": 1e-5, "max": 1.0, "log": True},
+    "momentum": {"min": 0.0, "max": 0.99},
+    "decay": {"min": 1e-6, "max": 10.0, "log": True},
+    "noise": {"min": 0.0, "max": 0.5},
+    "dropout": {"min": 0.0, "max": 0.5},
+}
+"""`noise` is added to the pixels of the training images, and `dropout` blanks a share of them."""
+
+
+def parts():
+    """Three fifths to train on, one by which the searches choose, and one that they never see."""
+    images, labels = load_digits(return_X_y=True)
+    fifth = numpy.arange(len(labels)) % 5
+    return [(images[rows] / 16, labels[rows]) for rows in (fifth > 1, fifth == 0, fifth == 1)]
+
+
+def new_model():
+    draws = numpy.random.RandomState(0)  # With a number, each epoch would be shuffled alike.
+    return MLPClassifier(64, solver="sgd", batch_size=32, random_state=draws)
+
+
+def train(model, images, labels, rate, momentum, decay, noise, dropout):
+    """One epoch."""
+    model.set_params(learning_rate_init=rate, momentum=momentum, alpha=decay)
+    if optimizer := getattr(model, "_optimizer", None):  # It has its own copy of a parent's values.
+        optimizer.learning_rate, optimizer.momentum = rate, momentum
+    draws = model.random_state
+    images = images * (draws.random(images.shape) >= dropout) / (1 - dropout)
+    model.partial_fit(images + draws.normal(0, noise, images.shape), labels, classes=range(10))
+
+
+def loss_of(model, images, labels):
+    right = model.predict_proba(images)[numpy.arange(len(labels)), labels]
+    return -numpy.log(numpy.maximum(right, 1e-15)).mean()
+
 
 @refloat.task(checkpoint=True)
-def fit(rate: float, decay: float, epochs: int) -> None:
-    images, labels = load_digits(return_X_y=True)
-    images, is_held_out = images / 16, numpy.arange(len(labels)) % 4 == 0
-    model = MLPClassifier(256, solver="sgd", batch_size=8, random_state=0)
-    if (saved := Path(os.environ["REFLOAT_CHECKPOINT"], "model")).exists():
-        model = pickle.loads(saved.read_bytes())
-        del model._optimizer  # It holds the parent's rate.
-    model.set_params(learning_rate_init=rate, alpha=decay)
+def fit(rate, momentum, decay, noise, dropout, epochs: int, pause: float) -> None:
+    training, validation, test = parts()
+    saved = Path(os.environ["REFLOAT_CHECKPOINT"], "model")
+    model = pickle.loads(saved.read_bytes()) if saved.exists() else new_model()
     for epoch in range(1, epochs + 1):
-        model.partial_fit(images[~is_held_out], labels[~is_held_out], classes=range(10))
-        loss = log_loss(labels[is_held_out], model.predict_proba(images[is_held_out]))
-        refloat.report(loss=loss, epochs=epoch)
+        refloat.report(epochs=epoch)  # An epoch counts in full once it has begun.
+        train(model, *training, rate, momentum, decay, noise, dropout)
+        time.sleep(pause)
+        refloat.report(loss=loss_of(model, *validation), test_loss=loss_of(model, *test))
     saved.write_bytes(pickle.dumps(model))
 
 
 @refloat.pipeline
 def tune():
-    space = {
-        "rate": {"min": 1e-4, "max": 1.0, "log": True},
-        "decay": {"min": 1e-6, "max": 10.0, "log": True},
-    }
-    search, epochs = json.loads(Path(__file__).with_name("search.json").read_text())
-    search |= {"space": space, "minimize": "loss", "metrics": ["epochs"]}
-    fit.options(search=search, parallelism=2)(epochs=epochs)
+    search, arguments = json.loads(Path(__file__).with_name("search.json").read_text())
+    search |= {"space": SPACE, "minimize": "loss", "metrics": ["epochs", "test_loss"]}
+    fit.options(search=search)(**arguments)
