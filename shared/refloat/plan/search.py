@@ -27,6 +27,8 @@ CHECKPOINT: Final = "checkpoint"
 """With `pbt`, the output of a trial that is its last checkpoint."""
 PARENTS_CHECKPOINT: Final = "$checkpoint"
 """The input that holds the URI of that output of its parent."""
+POPULATION: Final = 8
+"""How many trials make a generation of `pbt`, unless its settings say."""
 CURVE_POINTS: Final = 1000
 """Early stopping looks at no more than this many of a trial's first reports."""
 _PAGE_SIZES: Final = (256, 16, 1)

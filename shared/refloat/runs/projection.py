@@ -71,6 +71,7 @@ class RunProjection:
         self._hidden_nodes: dict[str, Node] = {}
         """Nodes that the run has not reached again since a resume. They keep their attempts."""
         self._trial_params: dict[str, list[Json]] = {}
+        self._trial_parents: dict[str, dict[int, int | None]] = {}
         """For each search, the parameters of its trials, by trial number."""
         self._cut_off: list[Node] = []
         """The nodes that were unfinished when the epoch ended."""
@@ -166,14 +167,21 @@ class RunProjection:
         if isinstance(event, events.NodeExpanded) and event.objective:
             node.objective = event.objective
             self._trial_params[node.id] = list(event.items)
+            self._trial_parents[node.id] = {}
         elif isinstance(event, internal.TrialsProposed):
+            first = len(self._trial_params[node.id])
+            self._trial_parents[node.id].update(enumerate(event.parents, first))
             self._trial_params[node.id] += event.points
             node.items = len(self._trial_params[node.id])
         elif isinstance(event, events.NodeFinished) and event.trial:
             node.trial = event.trial
         elif node.trial is None and (up := self._nodes.get(node.parent or "")) and up.objective:
             number = item_number(node.id)
-            node.trial = Trial(number=number, params=self._trial_params[up.id][number])
+            params, parent = (
+                self._trial_params[up.id][number],
+                self._trial_parents[up.id].get(number),
+            )
+            node.trial = Trial(number=number, params=params, parent=parent)
 
 
 def in_tree_order(nodes: Iterable[Node]) -> list[Node]:

@@ -62,7 +62,7 @@ async def test_halving_stops_a_trial_that_is_not_among_the_best_at_a_rung(refloa
     script = "echo loss=$X; case $X in 5|2) ;; *) HOLD;; esac; echo loss=0.$X"
     run = await refloat.run(search(script, {"x": [5, 6, 2, 3]}, 1, early_stopping="halving"))
     assert states(run) == ["succeeded", "stopped", "succeeded", "stopped"]
-    assert run.node("tune[3]").reason.endswith("after 1 reports its loss was in place 2 of 4")
+    assert run.node("tune[3]").reason.endswith("after report 1 its loss was in place 2 of 4")
 
 
 # Each trial adds its number to the history in its checkpoint.
@@ -116,6 +116,24 @@ async def test_with_pbt_a_trial_goes_on_from_its_parents_checkpoint_also_in_a_re
 async def test_with_pbt_a_trial_that_saves_nothing_fails(refloat):
     run = await refloat.run(search("echo loss=1", {"x": [1, 2]}, max_failures=0, **PBT))
     assert "it wrote no checkpoint" in run.cause.message
+
+
+async def test_with_pbt_a_child_that_leaves_its_parents_checkpoint_as_it_is_fails(refloat):
+    # The first child writes as much as its parent did, and the second only reads.
+    script = """
+        case $REFLOAT_NODE_ID in *3*) HOLD;; *) echo $REFLOAT_NODE_ID > "$REFLOAT_CHECKPOINT/model";; esac
+        cat "$REFLOAT_CHECKPOINT/model"; echo loss=$X
+    """
+    fields = {"algorithm": {"name": "pbt", "population": 2}, "trials": 4}
+    run_id = await refloat.submit(search(script, {"x": {"min": 0.0, "max": 1.0}}, **fields))
+    await refloat.held()
+    running = (await refloat.client.get(run_id)).node("tune[3]").trial
+    (refloat.folder / "gate").touch()
+    run = await refloat.wait(run_id)
+    assert states(run) == ["succeeded"] * 3 + ["failed"]
+    assert "still its parent's" in run.node("tune[3]").attempts[-1].failure.message
+    assert running.state == "running"
+    assert running.parent == run.node("tune[3]").trial.parent is not None
 
 
 async def test_katibs_pbt_finds_the_checkpoint_in_its_trial_dir(refloat):
@@ -255,6 +273,9 @@ async def test_trials_prints_the_leaderboard_as_a_table_csv_or_json(refloat, cli
         ({"x": {"min": 3, "max": 1}}, {}, "Swap them"),
         ({"x": []}, {}, "nothing to choose"),
         ({"x": [1]}, {"algorithm": "pbt"}, "would never end"),
+        ({"x": [1]}, {"algorithm": "pbt", "trials": 8}, "one generation of 8"),
+        ({"x": [1]}, {"algorithm": "halving"}, "early_stopping: halving"),
+        ({"x": [1]}, {"early_stopping": {"eta": 2}}, "Add name: halving"),
         ({"x": [1]}, {"algorithm": "hyperband"}, "needs its budget"),
         ({"x": [1]}, {"maximize": "loss"}, "an objective twice"),
         ({"x": [1]}, {"maximize": "a", "goal": 1}, "with one objective"),

@@ -103,6 +103,33 @@ def test_pbt_keeps_the_good_and_replaces_the_worst_by_children_of_the_best():
                 assert child.params != trials[child.parent].params
 
 
+def test_pbt_moves_a_parameter_that_has_few_values_to_the_next():
+    space = {
+        "x": Dimension(choices=list("abc")),
+        "y": Dimension(min=1, max=3, step=1, integer=True),
+    }
+    study = study_of("pbt", space, population=40, truncation=0.5, resample=0)
+    trials = [
+        Trial(number=n, params={"x": "b", "y": 2}, state="succeeded", metrics={"loss": n})
+        for n in range(40)
+    ]
+    children = propose(study, trials, 40, 1)[20:]
+    assert {(t.params["x"], t.params["y"]) for t in children} == {
+        ("a", 1),
+        ("a", 3),
+        ("c", 1),
+        ("c", 3),
+    }
+
+
+def test_after_a_generation_that_failed_pbt_goes_on_from_the_best_of_the_one_before():
+    trials = search("pbt", PLANE, 8, population=4)
+    for each in trials[4:]:
+        each.state, each.metrics = "failed", {}
+    children = propose(study_of("pbt", PLANE, population=4), trials, 4, 1)
+    assert [trials[each.parent].metrics["loss"] for each in children] == [best(trials[:4])] * 4
+
+
 @given(st.lists(st.tuples(*[st.integers(0, 4)] * 3), max_size=12), st.integers(1, 2))
 def test_the_pareto_front_is_what_nothing_dominates(rows, more):
     further = [Criterion(metric="b", maximize=True), Criterion(metric="c", maximize=False)][:more]

@@ -13,7 +13,7 @@ from typing import Final, TypeAlias
 
 import structlog
 
-from refloat.common import aio
+from refloat.common import aio, limits
 from refloat.common.credentials import credentials_in
 from refloat.common.model import Json
 from refloat.common.values import artifact
@@ -36,6 +36,7 @@ _MARKER: Final = ".saved"
 """The suffix of the file that marks a save as complete. It holds `_dependencies_digest`."""
 _FIRST_RETRY_DELAY: Final[float] = 30
 """Seconds until a failed save is tried again. The task may just have been writing a large file."""
+_PIECE: Final = 4 * limits.MIB
 
 log = structlog.get_logger()
 
@@ -104,13 +105,21 @@ class Checkpoints:
         try:
             await (upload or self._upload)(key, "")
             members = await asyncio.to_thread(self._store.members, key)
+            parents = self._store.key_of(attempt.request.inputs.get(PARENTS_CHECKPOINT, ""))
+            is_unchanged = parents is not None and await asyncio.to_thread(
+                _are_alike, self._store, key, parents
+            )
         except Failed:
             raise
         except Exception as error:  # Each fsspec driver raises its own error types.
             message = f"its last checkpoint could not be saved: {error}"
             raise Failed(facts("collect", "StorageError", message)) from None
-        if not any(member.is_file for member in members):
-            message = "it wrote no checkpoint, so its children would start from nothing"
+        if is_unchanged or not any(member.is_file for member in members):
+            message = (
+                "its checkpoint is still its parent's, so its children would lose its training"
+                if is_unchanged
+                else "it wrote no checkpoint, so its children would start from nothing"
+            )
             place = attempt.task.checkpoint_path or "$REFLOAT_CHECKPOINT"
             fix = f"Load its state from {place} if that has any, and save it there before it ends."
             raise Failed(facts("collect", "OutputMissing", message, fix=fix))
@@ -180,6 +189,23 @@ def _dependencies_digest(attempt: AttemptContext) -> bytes:
 def _may_be_credential(name: str) -> bool:
     """A name that ends in `*` stands for all variables with that prefix, so it may include one."""
     return name.endswith("*") or bool(credentials_in({name: ""}))
+
+
+def _are_alike(store: Store, one: str, other: str) -> bool:
+    """Whether two checkpoints have the same files.
+
+    A model keeps its size as it trains. So this compares contents, but stops at the first piece
+    that differs, as a checkpoint may be large and far away.
+    """
+    own, others = (
+        sorted((each.size or 0, each.name) for each in store.members(key) if each.is_file)
+        for key in (one, other)
+    )
+    return own == others and all(
+        store.read(f"{one}/{name}", at, _PIECE) == store.read(f"{other}/{name}", at, _PIECE)
+        for size, name in own
+        for at in range(0, size, _PIECE)
+    )
 
 
 def _remove_unfinished(store: Store, base: str, name: str) -> None:

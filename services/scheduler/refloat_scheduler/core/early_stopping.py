@@ -61,8 +61,8 @@ def _halving(trial: NodeState, search: SearchState, curve: _Curve) -> str | None
         if place > max(places, 1) or loss == math.inf:
             metric = search.study.objective.metric
             if loss == math.inf:
-                return f"after {step} reports its {metric} was NaN or infinite"
-            return f"after {step} reports its {metric} was in place {place} of {len(others) + 1}"
+                return f"after report {step} its {metric} was NaN or infinite"
+            return f"after report {step} its {metric} was in place {place} of {len(others) + 1}"
     return None
 
 
@@ -77,12 +77,12 @@ def _median(trial: NodeState, rule: EarlyStopping, curve: _Curve) -> str | None:
     if len(means) < rule.min_trials:
         return None
     if not (numbers := [value for value in curve if value is not None]):
-        return f"after {step} reports its {objective.metric} was only NaN or infinite"
+        return f"after report {step} its {objective.metric} was only NaN or infinite"
     best = min(numbers, key=objective.loss)
     bar = statistics.fmean(means) if rule.fixed_mean else statistics.median(means)
     if objective.loss(best) <= objective.loss(bar):
         return None
     return (
-        f"after {step} reports its best {objective.metric} was {best:g}, "
+        f"after report {step} its best {objective.metric} was {best:g}, "
         f"against a {'mean' if rule.fixed_mean else 'median'} of {bar:g}"
     )

@@ -88,6 +88,8 @@ def missing_objective(trial: NodeState, outputs: dict[str, Json]) -> Facts | Non
     message = f"found no value for {missing[0]}: looked for {study.collector.describe(missing[0])}"
     if any(r.measures and r.measures.has_gap for r in _results(trial)):
         message += ", a part of which was lost before it could be read"
+    elif missing[0] != study.objective.metric:  # `has_diverged` speaks only of the first.
+        message += ". A last report of NaN or an infinity is no value"
     return Facts(stage="collect", reason="MetricMissing", message=message, log_tail=next(seen, ""))
 
 

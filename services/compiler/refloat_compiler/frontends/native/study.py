@@ -9,6 +9,7 @@ from refloat.common.problems import quote
 from refloat.config.task_settings import read_bool
 from refloat.documents.fields import Place, number
 from refloat.plan.search import (
+    POPULATION,
     Collector,
     Criterion,
     Dimension,
@@ -61,6 +62,13 @@ def read_study(place: Place, scope: Scope, context: CompileContext) -> Study:
     endless |= study.algorithm == "pbt"
     if "trials" not in fields and endless and study.algorithm not in ("grid", "hyperband"):
         place.problem("the search would never end", "Give it a number of `trials`.")
+    population = study.settings.get("population", POPULATION)
+    if study.algorithm == "pbt" and study.trials and study.trials <= population:
+        fields["trials"].problem(
+            f"{study.trials} trials are no more than one generation of {population}, "
+            "so none would go on from another",
+            "Set `trials` to the population times the number of generations.",
+        )
     searches.finish_study(study, fields.get("algorithm", place), places, context)
     return study
 
@@ -179,6 +187,11 @@ def _read_early_stopping(place: Place | None, scope: Scope) -> EarlyStopping | N
         return None
     named = place.entries().get("name") if place.is_mapping else place
     is_halving = named is not None and named.read(choice("median", "halving")) == "halving"
+    if named is None and "eta" in place.entries():
+        place.problem(
+            "`eta` is a setting of halving, and the default rule is median", "Add name: halving."
+        )
+        is_halving = True
     rule = EarlyStopping(eta=3, start_step=1) if is_halving else EarlyStopping()
     readers = {"start_step": searches.COUNT}
     readers |= {"eta": _ETA} if is_halving else {"min_trials": searches.COUNT}
@@ -193,6 +206,9 @@ def _read_algorithm(place: Place, study: Study, scope: Scope) -> None:
     named = place.entries().get("name", place) if place.is_mapping else place
     if (text := scope.read_static(named, str)) in searches.NOT_SUPPORTED:
         named.problem(f"{text} is not supported", searches.NOT_SUPPORTED[text])
+    elif text in ("halving", "asha"):
+        fix = "Write early_stopping: halving, beside an algorithm such as random."
+        named.problem("successive halving stops trials, and proposes none", fix)
     elif name := text and scope.read_static(named, choice(*searches.SETTINGS)):
         study.algorithm, readers = name, searches.SETTINGS[name]
         fields = place.fields(("name", *readers)) if place.is_mapping else {}
