@@ -5,8 +5,8 @@ from importlib import import_module
 
 _COMMANDS = (
     "run", "submit", "watch", "cancel", "retry", "check", "get", "list", "why", "logs", "download",
-    "trials", "debug", "delete", "approve", "deploy", "pipelines", "publish", "audit", "login",
-    "token", "doctor", "up", "ui", "serve",
+    "compare", "lineage", "trials", "debug", "delete", "approve", "deploy", "pipelines", "publish",
+    "audit", "login", "token", "doctor", "up", "ui", "serve",
 )  # fmt: skip
 """The modules in `commands`. Importing one registers its command, so `--help` has this order."""
 

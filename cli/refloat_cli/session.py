@@ -87,5 +87,8 @@ class Session:
         return True
 
     def has_executor(self, run: RunSummary) -> bool:
+        return self.is_running(run.run_id, run.backend)
+
+    def is_running(self, run_id: str, backend: BackendName) -> bool:
         """Whether any executor would take this run's attempts. A deployment's would."""
         return True

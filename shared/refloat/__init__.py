@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from refloat.steps.decorators import pipeline, task
     from refloat.steps.errors import Fatal
     from refloat.steps.gates import approval, sleep
+    from refloat.steps.labels import label, previous
     from refloat.steps.metrics import report
 
 __all__ = [
@@ -82,7 +83,9 @@ __all__ = [
     "Trial",
     "Unreachable",
     "approval",
+    "label",
     "pipeline",
+    "previous",
     "report",
     "run",
     "sleep",
@@ -100,6 +103,7 @@ _MODULES = {
     "runs.models": "Attempt Failure Node Run RunSummary",
     "steps.decorators": "pipeline task",
     "steps.gates": "approval sleep",
+    "steps.labels": "label previous",
     "steps.metrics": "report",
     "steps.errors": "Fatal",
     "steps.starting": "run",

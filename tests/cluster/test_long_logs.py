@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from refloat_executor.attempts.resumable_log import GAP_NOTE
+from refloat_executor.storage.capped_log import SOURCE_GAP_NOTE
 from tests.support.kubernetes import job
 from tests.support.pipelines import stored_files, verdicts
 from tests.support.waiting import eventually
@@ -77,5 +77,5 @@ async def test_rotation_and_adoption(start, runner, cluster, tmp_path):
         is_whole = await runner.log(run, f"{name}[0]") == printed
         assert is_whole, name
     assert verdicts(run.node("lost[0]")) == [("system", "metrics-lost"), None]
-    assert (await runner.log(run, "lost[0]", 1)).startswith(f"loss=2\n{GAP_NOTE.decode()}")
+    assert (await runner.log(run, "lost[0]", 1)).startswith(f"loss=2\n{SOURCE_GAP_NOTE.decode()}")
     await eventually(lambda: not any("log-so-far" in str(p) for p in stored_files(tmp_path)))

@@ -151,7 +151,9 @@ def _print_forecast(run_id: str, forecast: list[Forecast], as_json: bool) -> Non
     if as_json:
         print_json({"run_id": run_id, "nodes": forecast})
         return
-    tally = Counter(each.action for each in forecast)
+    tally = Counter[str]()
+    for each in forecast:
+        tally[each.action] += 1 if each.tasks is None else each.tasks
     counts = f"{tally['run']} to run, {tally['keep']} kept, {tally['undecided']} undecided"
     console().print(reports.forecast_table(forecast), soft_wrap=False)
     console().print(f"{counts}. Nothing was changed.")

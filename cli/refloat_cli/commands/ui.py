@@ -27,7 +27,7 @@ async def ui(
     from refloat_gateway.token_file import running_gateway
 
     def show(url: str, token: str | None) -> None:
-        page = f"runs/{check_run_id(run_id)}" if run_id else "runs"
+        page = f"runs/{check_run_id(run_id)}" if run_id else ""
         link = f"{url}/{f'?project={settings.project}' if settings.project else ''}#/{page}"
         if token:
             link += f"?signin={ticket(token, '/api/v1/token')}"
@@ -55,7 +55,8 @@ async def ui(
         def may_fire() -> bool:
             return any(map(session.has_lasting_executor, get_args(BackendName)))
 
-        async with Gateway(session.settings, session.run_attempts, may_fire) as gateway:
+        hooks = session.run_attempts, may_fire, session.is_running
+        async with Gateway(session.settings, *hooks) as gateway:
             show(gateway.url, gateway.token)
             print("Ctrl-C closes it.", flush=True)
             await gateway.closed.wait()

@@ -20,7 +20,7 @@ from refloat.common.errors import RefloatError, Refused
 from refloat.common.supervision import supervise
 from refloat.config.settings import Settings
 from refloat.plan.model import BackendName
-from refloat.runs.models import Run, RunSummary
+from refloat.runs.models import Run
 from refloat_cli.embedded.active_runs import ActiveRuns
 from refloat_cli.embedded.run_locks import RunLocks
 from refloat_cli.embedded.server import Server
@@ -143,8 +143,8 @@ class EmbeddedSession(Session):
         if not self.has_lasting_executor(backend):
             await self.prepare_to_run(run_id, backend)
 
-    def has_executor(self, run: RunSummary) -> bool:
-        return self._locks.has_executor(run.run_id, run.backend)
+    def is_running(self, run_id: str, backend: BackendName) -> bool:
+        return self._locks.has_executor(run_id, backend)
 
     def has_lasting_executor(self, backend: BackendName) -> bool:
         return self._locks.is_up_running(backend)

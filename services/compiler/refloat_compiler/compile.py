@@ -46,6 +46,7 @@ class Compiled:
     """The result of compiling. It has a plan only if it has no problems."""
 
     problems: list[Problem]
+    name: str = ""
     plan: Plan | None = None
     params: dict[str, Json] = field(default_factory=dict)
     """The value of each parameter, converted to its type and with defaults applied."""
@@ -93,8 +94,14 @@ def compile_source(
     compiled = Compiled([], bundles=context.bundles, questions=context.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
+        compiled.name = main.name[:200]
         for name, param in main.params.items():
-            compiled.declared[name] = Declared(type=param.type, required=param.required)
+            compiled.declared[name] = Declared(
+                type=param.type,
+                required=param.required,
+                description=param.description,
+                choices=param.choices or [],
+            )
         compiled.given = {n: value for n, value in (inherited or {}).items() if n in main.params}
         compiled.given |= params or {}
         deferred = {
@@ -128,6 +135,8 @@ def compile_source(
                 bundles=context.bundle_listings,
                 codebase=context.codebase.files if context.codebase and not generated else {},
                 notes=context.notes,
+                labels=main.labels,
+                previous=main.previous,
                 triggers=main.triggers,
                 notify=main.notify,
                 paused=main.paused,

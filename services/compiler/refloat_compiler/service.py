@@ -6,9 +6,8 @@ source that a run makes. It keeps no state between requests. Compiling
 runs in a thread for each request, so that a large pipeline delays no other.
 """
 
-import json
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 import structlog
 
@@ -19,7 +18,8 @@ from refloat.common.errors import Unreachable
 from refloat.common.problems import Problem
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
-from refloat.protocol.attempt_names import content_digests_in, run_folder
+from refloat.plan.model import Plan
+from refloat.protocol.attempt_names import given_content, run_folder
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import (
     Compilation,
@@ -36,6 +36,7 @@ from refloat.service.slow_messages import MAX_CONCURRENT
 from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.compile import Compiled, compile_source
 from refloat_compiler.frontends.common.context import CATALOG, CompileEnvironment
+from refloat_compiler.previous_runs import PreviousRuns
 
 log = structlog.get_logger()
 
@@ -110,7 +111,10 @@ class Compiler(Service):
         straight to the scheduler.
         """
         submission, compiled = request.submission, await self._compile_and_store(request)
+        if compiled.plan and compiled.plan.previous:
+            await self._find_previous(request, compiled.plan)
         compilation = Compilation(
+            name=compiled.name,
             run_id=submission.run_id,
             run_uid=submission.run_uid,
             project=submission.chosen_project,
@@ -124,6 +128,23 @@ class Compiler(Service):
             await self.bus.send(self.topology.checks(submission.backend).subject, compilation)
         else:
             await self.bus.report(compilation)
+
+    async def _find_previous(self, request: CompileRequest, plan: Plan) -> None:
+        """A resume keeps what was found at the start, unless it asks for something else."""
+        submission = request.submission
+        name = submission.pipeline.partition("@")[0] if submission.pipeline else plan.name
+        for key, wanted in plan.previous.items():
+            if (earlier := request.previous.get(key)) and earlier.labels == wanted.labels:
+                wanted.found = earlier.found
+                continue
+            try:
+                wanted.found = await self._previous_runs.find(_project_of(submission), name, wanted)
+            except Unreachable:
+                raise RedeliverLater(2) from None
+
+    @cached_property
+    def _previous_runs(self) -> PreviousRuns:
+        return PreviousRuns(self.bus)
 
     async def _answer_questions(
         self, submission: RunSubmitted, compiled: Compiled, environment: CompileEnvironment
@@ -156,15 +177,15 @@ def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
     """Whether the compilation must pass an executor before the scheduler gets it.
 
     An executor makes the dry run, checks the results that a resume would keep, stores the data of
-    `path` parameters, and makes the run an owner of stored artifacts that its parameters name, and
-    of its codebase.
+    `path` parameters, and makes the run an owner of stored artifacts that it is given, and of its
+    codebase.
     """
     return bool(
         CAPABILITIES[request.submission.backend].has_cluster
         or request.premises != ResultsToCheck()
         or (compiled.plan and compiled.plan.path_params)
         or (request.submission.codebase and request.submission.codebase.parts)
-        or content_digests_in(json.dumps(compiled.params))
+        or (compiled.plan and given_content(compiled.plan, compiled.params))
     )
 
 

@@ -27,6 +27,7 @@ from refloat.config.settings import Settings
 from refloat.protocol.internal import ERROR_HEADER
 from refloat.protocol.read_requests import LogRequest, OutputRequest
 from refloat.runs.models import Run, find_attempt
+from refloat.runs.outputs import find_output, find_result, find_run_output
 from refloat_executor.storage.file_server import PIECE
 
 _AT_ONCE: Final = 16
@@ -106,11 +107,11 @@ class ReadServer:
             if request.attempt:
                 raise Refused("invalid", "attempt: a run's output has none. Give `node_id` too.")
             run: Run = await self._reader.overview(request.run_id)
-            return run, downloads.find_run_output(run, request.output)
+            return run, find_run_output(run, request.output)
         run = await run_with_node(self._reader, request.run_id, request.node_id)
         if request.attempt:
-            return run, downloads.find_output(run, request.node_id, request.output, request.attempt)
-        return run, downloads.find_result(run, request.node_id, request.output)
+            return run, find_output(run, request.node_id, request.output, request.attempt)
+        return run, find_result(run, request.node_id, request.output)
 
     async def _entries(self, run: Run, value: Json) -> dict[str, downloads.Entry]:
         key = f"{run.run_uid} {await asyncio.to_thread(to_text, [value])}"

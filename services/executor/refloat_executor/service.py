@@ -53,6 +53,7 @@ from refloat.protocol.internal import (
 from refloat.service.base import Decoded, Service
 from refloat.service.delivery import TRIES, RedeliverLater, bind_log_context, send_keep_alives
 from refloat.service.slow_messages import MAX_CONCURRENT
+from refloat_executor import log_queries
 from refloat_executor.attempts import checks, folders, inputs
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.claims import ClaimManager
@@ -221,7 +222,12 @@ class Executor(Service):
         if request.record == "manifest" and runner and runner.attempt.manifest:
             return Response(runner.attempt.masked_manifest[request.offset :][: file_server.PIECE])
         context = self._projects.context(request.project)
-        return await file_server.serve(request, context.content, context.folder(request))
+        folder = context.folder(request)
+        if request.wanted == "bytes":
+            answer = partial(file_server.read, request, context.content, folder)
+        else:
+            answer = partial(log_queries.answer, request, context.store, folder)
+        return await file_server.serve(request, answer)
 
     async def on_compilation(self, compilation: Compilation) -> None:
         """Make the checks that need the cluster or the store, and pass the compilation on."""

@@ -16,6 +16,7 @@ from refloat_gateway.api import (
     files,
     form,
     installation,
+    pages,
     pipelines,
     runs,
     sign_in,
@@ -52,7 +53,7 @@ def create_app(names: list[str], public_url: str | None = None) -> FastAPI:
         app.include_router(
             routes.router, prefix="/api/v1", dependencies=bearer_scheme, responses=_ERRORS
         )
-    for routes in (form, sign_in, client):
+    for routes in (form, pages, sign_in, client):
         app.include_router(routes.router, prefix="/api/v1", include_in_schema=False)
     app.include_router(kfp.router, prefix="/apis/v2beta1", include_in_schema=False)
     dashboard = Path(__file__).with_name("dashboard")

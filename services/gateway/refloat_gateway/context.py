@@ -33,6 +33,7 @@ from refloat.runs.models import Run
 from refloat_gateway.acting import CallersTransport
 
 RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
+HasExecutor: TypeAlias = Callable[[str, BackendName], bool]
 
 _COMPILE_TIMEOUT: Final = 5
 
@@ -56,6 +57,8 @@ class Shared:
     """Set when the gateway begins to shut down. It ends the event streams."""
     may_fire: Callable[[], bool] = lambda: True
     """Whether a triggers service that answers also fires. That of `refloat ui` does not."""
+    has_executor: HasExecutor | None = None
+    """Whether some command runs a run's attempts. Only `refloat ui` sets it."""
 
     def context_for(self, caller: Identity, project: str) -> "Context":
         reader = self.reader.within(project, is_confined=True)

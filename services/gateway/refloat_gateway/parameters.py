@@ -19,6 +19,8 @@ class ParameterField(Model):
     required: bool
     text: str | None
     """The parameter's value if the field is not edited, or None if it then has no value."""
+    description: str
+    choices: list[str]
 
 
 def parameter_fields(
@@ -35,7 +37,14 @@ def parameter_fields(
         if text is None and rejected.get(name) is not None:
             text = to_text(rejected[name])
         fields.append(
-            ParameterField(name=name, type=declared.type, required=declared.required, text=text)
+            ParameterField(
+                name=name,
+                type=declared.type,
+                required=declared.required,
+                text=text,
+                description=declared.description,
+                choices=[_editable(each, declared.type) for each in declared.choices],
+            )
         )
     return fields
 

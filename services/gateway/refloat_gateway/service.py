@@ -17,7 +17,8 @@ from refloat.bus.access import Access
 from refloat.bus.catalog_copy import CatalogCopy
 from refloat.bus.claims import Claims
 from refloat.client.bus_reader import BusReader
-from refloat.common.errors import Refused
+from refloat.common import aio
+from refloat.common.errors import RefloatError, Refused
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
 from refloat.service.base import Service
@@ -26,7 +27,7 @@ from refloat_gateway import token_file
 from refloat_gateway.app import create_app
 from refloat_gateway.auth.callers import Callers
 from refloat_gateway.auth.people import People
-from refloat_gateway.context import RunAttempts, Shared
+from refloat_gateway.context import HasExecutor, RunAttempts, Shared
 
 log = structlog.get_logger()
 
@@ -39,9 +40,11 @@ class Gateway(Service):
         settings: Settings,
         run_attempts: RunAttempts | None = None,
         may_fire: Callable[[], bool] = lambda: True,
+        has_executor: HasExecutor | None = None,
     ) -> None:
         super().__init__(settings)
         self._run_attempts, self._may_fire = run_attempts, may_fire
+        self._has_executor = has_executor
         self._config, self._tls = OperatorFile(settings), _tls_context(settings)
         self._closing = asyncio.Event()
         self.token = settings.http_token or token_file.load_or_create_token(settings.home)
@@ -65,7 +68,9 @@ class Gateway(Service):
             self._run_attempts,
             closing,
             self._may_fire,
+            self._has_executor,
         )
+        self._warming = asyncio.create_task(_read_index(reader))
         app.state.callers = Callers(self.token, key, Access(bus), config)
         app.state.people = people = People(key, Access(bus), config, settings.oidc_secret)
         self.supervise("the following of people's groups", people.keep_up_to_date)
@@ -82,6 +87,7 @@ class Gateway(Service):
 
     async def stopping(self) -> None:
         self._closing.set()  # It ends the event streams as well as the server.
+        await aio.cancel_and_wait(self._warming)
         await asyncio.wait([self._serving], timeout=5)
 
     def _listen(self) -> socket.socket:
@@ -95,6 +101,12 @@ class Gateway(Service):
                 return listen(host, 0)
             message = f"cannot listen on {host}:{port}: {error.strerror}. Check REFLOAT_HTTP_PORT."
             raise Refused("invalid", message) from None
+
+
+async def _read_index(reader: BusReader) -> None:
+    """That takes seconds for a large index, and the first page should not have to wait."""
+    with suppress(RefloatError):  # The first request reads it then.
+        await reader.every_row()
 
 
 def _tls_context(settings: Settings) -> ssl.SSLContext | None:

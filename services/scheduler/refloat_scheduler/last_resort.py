@@ -29,19 +29,13 @@ from refloat.protocol import events
 from refloat.protocol.audit_trail import entry_for
 from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import Cause, Command, CommandAccepted, CommandRefused, Event
-from refloat.runs.models import RunStateName, RunSummary
-from refloat.runs.projection import summarise
+from refloat.runs.models import ListedRun
+from refloat.runs.summaries import END_STATES, summarise
 from refloat_scheduler import deletion
 from refloat_scheduler.outbox import Outbox
 from refloat_scheduler.run_timer import remove_timer
 from refloat_scheduler.stopping import stop_queued
 
-_ENDS: Final[dict[str, RunStateName]] = {
-    "RunSucceeded": "succeeded",
-    "RunFailed": "failed",
-    "RunCancelled": "cancelled",
-    "RunRejected": "rejected",
-}
 _LOST: Final = Cause(
     verdict="fatal",
     rule="scheduler-fault",
@@ -66,12 +60,12 @@ class JournalEnd:
     def ending(self) -> Json:
         """The event that ended the run, if this commit has it. Only a delete may follow that."""
         return next(
-            (e for e in self.events[-2:] if e.get("type") in _ENDS and self.has_ended), None
+            (e for e in self.events[-2:] if e.get("type") in END_STATES and self.has_ended), None
         )
 
     @property
     def has_ended(self) -> bool:
-        return self.last["type"] in (*_ENDS, "RunDeleteRequested")
+        return self.last["type"] in (*END_STATES, "RunDeleteRequested")
 
 
 async def read_end(bus: Bus, run_id: str) -> JournalEnd | None:
@@ -139,14 +133,15 @@ async def fail_run(bus: Bus, outbox: Outbox, run_id: str, error: Exception) -> N
         with suppress(SequenceConflict):
             run = await _summary(bus, outbox, end)
             await _end_run(bus, outbox, run, end, [events.RunFailed(cause=cause)])
-    if end and end.last["type"] in _ENDS:  # The index may have lost that end.
+    if end and end.last["type"] in END_STATES:  # The index may have lost that end.
         await _tidy_up(bus, outbox, await _summary(bus, outbox, end), end)
 
 
 async def list_as_failed(bus: Bus, outbox: Outbox, run_id: str, journal: Journal) -> None:
     """End a run in the index alone, because it has no journal to end it in."""
     if (listed := await outbox.index.get(run_id)) and not listed.finished:
-        listed.state, listed.finished_at = "failed", utc_now()
+        listed.state, listed.finished_at, listed.cause = "failed", utc_now(), _LOST
+        listed.approvals, listed.cancelling = 0, False
         await journal.check_current()
         await _store_ending(bus, outbox, listed, events.RunFailed(cause=_LOST))
         await outbox.index.correct(listed, journal.check_current)
@@ -262,12 +257,12 @@ async def _apply_to_damaged(
     await stop_attempts(bus, run_id)
     if listed:
         await deletion.purge(bus, listed, has_journal=False)
-    return await _accept(bus, listed or RunSummary(run_id=run_id), command_id)
+    return await _accept(bus, listed or ListedRun(run_id=run_id), command_id)
 
 
 async def _checked_summary(
     bus: Bus, outbox: Outbox, command: Command, end: JournalEnd | None
-) -> RunSummary:
+) -> ListedRun:
     if end is None or command.run_uid not in ("", end.last["run_uid"]):
         raise no_such_run(command.run_id)
     run = await _summary(bus, outbox, end)
@@ -279,12 +274,12 @@ async def _checked_summary(
     return run
 
 
-async def _summary(bus: Bus, outbox: Outbox, end: JournalEnd) -> RunSummary:
+async def _summary(bus: Bus, outbox: Outbox, end: JournalEnd) -> ListedRun:
     """The run's summary, from the index. The journal is read only if the index is behind."""
     last = end.last
     run, time = await outbox.index.get(last["run_id"]), datetime.fromisoformat(last["time"])
     if run is None or run.run_uid != last["run_uid"]:
-        run = RunSummary(run_id=last["run_id"], run_uid=last["run_uid"], started_at=time)
+        run = ListedRun(run_id=last["run_id"], run_uid=last["run_uid"], started_at=time)
     if run.epoch != last["epoch"] or not run.name:
         with suppress(Malformed):
             async for commit in Journal(bus, run.run_id).read():
@@ -293,14 +288,20 @@ async def _summary(bus: Bus, outbox: Outbox, end: JournalEnd) -> RunSummary:
                         summarise(run, event)
     run.seq, run.epoch = last["seq"], last["epoch"]
     if ending := end.ending:
-        run.state, run.finished_at = _ENDS[ending["type"]], datetime.fromisoformat(ending["time"])
+        with suppress(Malformed):  # The index may have lost the end, with its metrics and labels.
+            summarise(run, Event.model_validate(await bus.restore(ending)))
+        run.seq = last["seq"]
+        run.state, run.finished_at = (
+            END_STATES[ending["type"]],
+            datetime.fromisoformat(ending["time"]),
+        )
     elif not end.has_ended and run.finished:
         run.state, run.finished_at = "running", None
     return run
 
 
 async def _end_run(
-    bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd, commit: list[Event]
+    bus: Bus, outbox: Outbox, run: ListedRun, end: JournalEnd, commit: list[Event]
 ) -> None:
     await _append(bus, outbox, run, end, commit)
     log.info("run ended", run=run.run_id, state=run.state)
@@ -308,7 +309,7 @@ async def _end_run(
 
 
 async def _append(
-    bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd, commit: list[Event]
+    bus: Bus, outbox: Outbox, run: ListedRun, end: JournalEnd, commit: list[Event]
 ) -> None:
     """Commit events after `end`, and bring `run` and `end` up to date."""
     for event in commit:
@@ -323,7 +324,7 @@ async def _append(
     await outbox.status.publish(run.run_id, [*zip(commit, encoded, strict=True)], at_once=True)
 
 
-async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> None:
+async def _tidy_up(bus: Bus, outbox: Outbox, run: ListedRun, end: JournalEnd) -> None:
     """If any of this fails, the patrol does it later."""
     is_current = Journal(bus, run.run_id, position=end.position).check_current
     with suppress(APIError, SequenceConflict):
@@ -333,7 +334,7 @@ async def _tidy_up(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -
         await remove_timer(bus, run.run_uid)
 
 
-async def _announce(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) -> APIError | None:
+async def _announce(bus: Bus, outbox: Outbox, run: ListedRun, end: JournalEnd) -> APIError | None:
     """If the last commit has no ending, that was announced before the commit was made."""
     if not (ending := end.ending):
         return None
@@ -344,7 +345,7 @@ async def _announce(bus: Bus, outbox: Outbox, run: RunSummary, end: JournalEnd) 
 
 
 async def _store_ending(
-    bus: Bus, outbox: Outbox, run: RunSummary, event: Event | None
+    bus: Bus, outbox: Outbox, run: ListedRun, event: Event | None
 ) -> APIError | None:
     """If there is no room, it returns the error, and leaves the ending for the patrol."""
     try:
@@ -357,18 +358,18 @@ async def _store_ending(
     return None
 
 
-async def _accept(bus: Bus, run: RunSummary, command_id: str) -> CommandAccepted:
+async def _accept(bus: Bus, run: ListedRun, command_id: str) -> CommandAccepted:
     """Store the reply, so that a late copy reaches neither a resume nor a new run of that id."""
     reply = CommandAccepted(run_id=run.run_id, command_id=command_id, epoch=run.epoch)
     await command_replies.store_reply(bus, reply)
     return reply
 
 
-async def record_uncommitted(outbox: Outbox, run: RunSummary, command: Command) -> None:
+async def record_uncommitted(outbox: Outbox, run: ListedRun, command: Command) -> None:
     """Put a delete on the audit trail although no journal could take it."""
     await _record(outbox, run, command.model_copy(update={"time": utc_now()}))
 
 
-async def _record(outbox: Outbox, run: RunSummary, event: Event) -> None:
+async def _record(outbox: Outbox, run: ListedRun, event: Event) -> None:
     if entry := entry_for(event, run.project):
         await outbox.record(run, entry, event.seq)

@@ -22,7 +22,7 @@ from refloat.config.operator_file import OperatorConfig
 from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.audit_trail import AuditEntry
-from refloat.runs.models import RunSummary
+from refloat.runs.models import ListedRun
 from refloat_scheduler.core.work import EpochEnd, Work
 from refloat_scheduler.deletion import purge
 from refloat_scheduler.pool_keeper import PoolKeeper
@@ -48,15 +48,15 @@ class Outbox:
         self.status = StatusPublisher(bus)
         self.refused_at = -math.inf
         """When the server last had no room for a commit, by the monotonic clock."""
-        self.uncleaned: list[RunSummary] = []
+        self.uncleaned: list[ListedRun] = []
         """The deleted runs for which the server had no room to queue the removal of their files."""
-        self.unannounced: list[tuple[RunSummary, events.Event | None]] = []
+        self.unannounced: list[tuple[ListedRun, events.Event | None]] = []
         """The endings for which it had no room."""
-        self.on_commit: Callable[[RunSummary], None] = lambda _: None
+        self.on_commit: Callable[[ListedRun], None] = lambda _: None
         """Called after each commit, with a summary that later events will change in place."""
 
     async def publish(
-        self, run: RunSummary, work: list[tuple[int, Work]], *, again: bool = False
+        self, run: ListedRun, work: list[tuple[int, Work]], *, again: bool = False
     ) -> None:
         """Return once the streams have stored all the work. Each piece has its event's seq.
 
@@ -65,7 +65,7 @@ class Outbox:
         acks, own_work, summary = [], list[Work](), None
         entries: list[tuple[int, AuditEntry]] = []
         for seq, piece in work:
-            if isinstance(piece, RunSummary):
+            if isinstance(piece, ListedRun):
                 summary = piece
             elif isinstance(piece, AuditEntry):
                 entries.append((seq, piece))
@@ -92,7 +92,7 @@ class Outbox:
         for ack in acks:
             await ack
 
-    async def publish_again(self, run: RunSummary, work: list[Work]) -> None:
+    async def publish_again(self, run: ListedRun, work: list[Work]) -> None:
         """Publish work that was lost. It gets no id, for which the stream might drop it."""
         for piece in work:
             if (subject := self._subject_for(run, piece)) and isinstance(piece, events.Message):
@@ -101,12 +101,12 @@ class Outbox:
             else:
                 await self._do(run, piece)
 
-    async def record(self, run: RunSummary, entry: AuditEntry, seq: int) -> None:
+    async def record(self, run: ListedRun, entry: AuditEntry, seq: int) -> None:
         """The time is part of the id, because a journal that loses its end uses a `seq` again."""
         entry_id = f"{run.run_uid}-{seq}-{entry.time.timestamp() * 1e6:.0f}"
         await audit_trail.record(self._bus, entry, entry_id)
 
-    async def announce(self, run: RunSummary, end: events.Event | None, *, again: bool) -> None:
+    async def announce(self, run: ListedRun, end: events.Event | None, *, again: bool) -> None:
         """Put the end of the run's epoch on the feed, unless it has been."""
         ending = ending_of(run, end)
         if await announce(self._bus, ending, again=again) and self.tracer:
@@ -121,12 +121,12 @@ class Outbox:
         last = read_json(stored.data or b"")
         return bool(last["run_uid"] == gate.run_uid and last["seq"] >= gate.seq)
 
-    def _add_trace(self, run: RunSummary, piece: Work) -> None:
+    def _add_trace(self, run: ListedRun, piece: Work) -> None:
         if isinstance(piece, internal.AttemptRequest):
             tracer = self.tracer
             piece.traceparent = tracer.traceparent_of(run, piece) if tracer else run.traceparent
 
-    def _subject_for(self, run: RunSummary, work: Work) -> str | None:
+    def _subject_for(self, run: ListedRun, work: Work) -> str | None:
         """Return the queue's subject, or None for work that the scheduler does itself."""
         topology = self._bus.topology
         match work:
@@ -142,7 +142,7 @@ class Outbox:
                 return topology.approvals(run.run_id)
         return None
 
-    async def _do(self, run: RunSummary, piece: Work) -> None:
+    async def _do(self, run: ListedRun, piece: Work) -> None:
         match piece:
             case internal.NodeStopRequested():
                 await self._stop(piece)

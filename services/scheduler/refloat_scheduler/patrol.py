@@ -92,12 +92,13 @@ class Patrol:
         self._passes += 1
         unlisted = await self._runs_in(bus.topology.journal_stream, ">")
         timers = await subjects_of(bus, bus.topology.timers.stream)
-        async with aclosing(self._outbox.index.latest()) as runs:
-            async for _, run in runs:
+        async with aclosing(self._outbox.index.latest()) as rows:
+            async for row in rows:
                 number += 1
-                unlisted.discard(run.run_id)
-                if partition_of(run.run_id) not in self._partitions():
+                unlisted.discard(row.run_id)
+                if partition_of(row.run_id) not in self._partitions():
                     continue
+                run = row.run
                 if run.approvals:
                     if not is_routine or (hash(run.run_id) + self._passes) % _PASSES_A_ROUND == 0:
                         self._unhurried[run.run_id] = None

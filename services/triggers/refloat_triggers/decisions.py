@@ -18,13 +18,22 @@ from refloat.common.values import check_json
 from refloat.plan.identity import digest
 from refloat.plan.schedules import last_time, times_after
 from refloat.plan.terms import ABSENT, Term, evaluate
-from refloat.protocol.catalog import ArmedTrigger, Entry, Occasion, Pending, Started, TriggerCursor
+from refloat.protocol.catalog import (
+    CONDITION_IS_FALSE,
+    ON_TIME,
+    WAS_PAUSED,
+    ArmedTrigger,
+    Entry,
+    Occasion,
+    Pending,
+    Started,
+    TriggerCursor,
+    decided_until,
+)
 from refloat.protocol.commands import run_id_stem
 from refloat.protocol.events import RunSubmitted, Triggered
 from refloat.protocol.pipelines import Firing
 
-_ON_TIME: Final = timedelta(minutes=1)
-"""An occasion that is older than this was missed."""
 _FIRINGS_KEPT: Final = 50
 _PARAMS_BYTES: Final = 256 * limits.KIB
 """They are stored in the cursor, which is one message."""
@@ -33,7 +42,7 @@ _BACKFILLS_AT_ONCE: Final = 16
 
 
 def is_late(time: datetime, now: datetime) -> bool:
-    return now - time > _ON_TIME
+    return now - time > ON_TIME
 
 
 def next_scheduled(
@@ -43,14 +52,9 @@ def next_scheduled(
 
     Missed times that are not to be run come as one occasion, at the last of them.
     """
-    trigger, after = armed.trigger, max(armed.since, cursor.done_until or armed.since)
-    if not armed.backfill:
-        if entry.paused:
-            return None
-        if not trigger.keeps_times:
-            after = max(after, entry.unpaused_at or after)
-        elif trigger.starts_at:
-            after = cursor.done_until or trigger.starts_at - timedelta(microseconds=1)
+    if entry.paused and not armed.backfill:
+        return None
+    trigger, after = armed.trigger, decided_until(entry, armed, cursor)
     times = times_after(trigger, after)
     if (first := next(times, None)) is None or first > now:
         return first
@@ -60,7 +64,7 @@ def next_scheduled(
             armed, after, first, latest, "Only the latest is run, unless `catch_up` says more"
         )
     if trigger.catch_up is not None:
-        oldest = now - max(timedelta(seconds=trigger.catch_up), _ON_TIME)
+        oldest = now - max(timedelta(seconds=trigger.catch_up), ON_TIME)
         if first < oldest:
             return _missed(armed, after, first, oldest, "That is further back than `catch_up`")
     # With the version in its key, a backfill runs a time again after a fix, and only then.
@@ -180,12 +184,12 @@ def _overlap(
 def _why_not_wanted(entry: Entry, armed: ArmedTrigger, occasion: Occasion) -> str:
     was_paused = entry.paused or (entry.unpaused_at and occasion.time < entry.unpaused_at)
     if was_paused and not (armed.backfill or armed.trigger.keeps_times or occasion.was_queued):
-        return "the pipeline was paused"
+        return WAS_PAUSED
     if (when := armed.trigger.when) is not None:
         if not isinstance(wanted := _evaluate("when", when, armed, occasion), bool):
             raise Invalid(f"when: it gives {quote(wanted)}, not true or false", "Compare it.")
         if not wanted:
-            return "its condition is false"
+            return CONDITION_IS_FALSE
     if entry.name in occasion.chain or len(occasion.chain) >= _LONGEST_CHAIN:
         circle = " -> ".join([*occasion.chain, entry.name])
         raise Invalid(

@@ -94,6 +94,7 @@ class Deployer:
             by=request.by,
             is_verified=request.is_verified,
             backend=backend,
+            git=request.git,
             params=submission.params if len(to_json(submission.params)) <= _PARAMS_BYTES else {},
             notify=plan.notify,
             options=request.model_dump(mode="json", include=_OPTIONS, exclude_none=True),

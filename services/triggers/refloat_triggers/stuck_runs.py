@@ -63,13 +63,13 @@ class StuckRuns:
         start = self._position if self._reconnects == self._bus.reconnects else 0
         reconnects, newest = self._bus.reconnects, start
         async with aclosing(RunIndex(self._bus).latest()) as latest:
-            async for position, run in latest:
-                if position <= start:
+            async for row in latest:
+                if row.position <= start:
                     break
-                newest = max(newest, position)
-                self._watched.pop(run.run_id, None)
-                if not (run.finished or run.approvals):
-                    self._watched[run.run_id] = run, utc_now()
+                newest = max(newest, row.position)
+                self._watched.pop(row.run_id, None)
+                if not (row.finished_at or row.approvals):
+                    self._watched[row.run_id] = row.run, utc_now()
         self._position, self._reconnects = newest, reconnects
 
     async def _examine(self, run: RunSummary) -> datetime:

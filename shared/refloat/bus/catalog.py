@@ -14,6 +14,7 @@ from pydantic_core import to_json
 
 from refloat.bus.connection import Bus
 from refloat.bus.lookup import if_found
+from refloat.common import limits
 from refloat.common.errors import Refused
 from refloat.common.model import Model
 from refloat.common.problems import quote, suggest
@@ -92,7 +93,8 @@ class Catalog:
         entry, version = await self.resolve(reference)
         data = await self._bus.fetch_blob(f"{entry.owner}/{version.digest}")
         submission = await asyncio.to_thread(RunSubmitted.model_validate_json, data)
-        submission.pipeline = f"{entry.name}@{version.number}"
+        # The commit is no part of a version's digest, or each commit would make a new version.
+        submission.pipeline, submission.git = f"{entry.name}@{version.number}", version.git
         return submission
 
     async def source(self, name: str) -> str | None:
@@ -111,14 +113,15 @@ class Catalog:
             message = f"{given[0]}: a stored pipeline has its own. Leave out this or `pipeline`."
             raise Refused("invalid", message)
         stored = await self.submission(command.pipeline or "")
-        for name in (*_CONTENT, "pipeline"):
+        for name in (*_CONTENT, "pipeline", "git"):
             setattr(command, name, getattr(stored, name))
         command.params, command.labels = (
             with_params(stored, command.params),
             stored.labels | command.labels,
         )
-        if len(command.labels) > 32:
-            raise Refused("invalid", "labels: with the stored pipeline's there are more than 32.")
+        if len(command.labels) > limits.LABELS:
+            message = f"labels: with the stored pipeline's there are more than {limits.LABELS}."
+            raise Refused("invalid", message)
         command.backend, command.cache = (
             command.backend or stored.backend,
             command.cache and stored.cache,

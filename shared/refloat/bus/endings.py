@@ -33,7 +33,7 @@ _CLOCK_SKEW: Final = timedelta(minutes=1)
 
 def ending_of(run: RunSummary, end: Event | None) -> RunEnded:
     """`end` is the event that ended the run, or None if that cannot be read."""
-    ending = RunEnded.model_validate(dict(run))
+    ending = RunEnded.model_validate(dict(run) | {"cause": None})
     match end:
         case RunSucceeded():
             room = _OUTPUT_BYTES

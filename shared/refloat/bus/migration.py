@@ -172,8 +172,8 @@ async def _replace_attempts(bus: Bus, work_end: int) -> None:
             await bus.js.delete_consumer(topology.work_stream, backend)
         subject = topology.attempts(backend).subject
         await bus.js.purge_stream(topology.work_stream, work_end + 1, subject)
-    async for _, run in RunIndex(bus).latest():
-        if not run.finished:
+    async for run in RunIndex(bus).latest():
+        if not run.finished_at:
             await bus.report(ReconcileRequested(run_id=run.run_id))
 
 

@@ -139,7 +139,8 @@ class _Needs:
     def compiler(self) -> tuple[list[str], list[str]]:
         t = self.t
         checks = [each.subject for each in t.every_check_queue]
-        return [*_consume(t.compile), *checks, t.lookups, *_read(self.catalog)], [t.check_requests]
+        publish = [*_consume(t.compile), *checks, t.lookups, *_read(self.catalog)]
+        return [*publish, *self._read_journals()], [t.check_requests]
 
     def executor(self) -> tuple[list[str], list[str]]:
         t = self.t
@@ -196,11 +197,13 @@ class _Needs:
         return [f"$O.{t.blobs_bucket}.>", markers, *_read(self.blobs, self.claims)]
 
     def _read_runs(self) -> list[str]:
+        return [*self._read_journals(), f"{self.t.prefix}.files.*", self.t.executor("*", "files")]
+
+    def _read_journals(self) -> list[str]:
         t = self.t
         return [
             *_read(t.journal_stream, self.index, self.snapshots, self.blobs),
             *_scan(t.journal_stream), *_scan(self.index), *_scan(self.snapshots),
-            f"{t.prefix}.files.*", t.executor("*", "files"),
         ]  # fmt: skip
 
 

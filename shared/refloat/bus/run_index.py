@@ -1,6 +1,6 @@
 """The run index: a bucket with a summary of each run, so that listing runs replays no journal.
 
-The scheduler writes a run's summary when the run is submitted, starts, is resumed or ends. The
+The scheduler writes a run's summary whenever the list of runs would show it differently. The
 bucket keeps only the latest value of each key, so its stream holds one message for each run, in the
 order in which the runs last changed. Listing reads that stream by position.
 """
@@ -14,9 +14,11 @@ from nats.js.errors import KeyNotFoundError, NotFoundError
 from pydantic_core import to_json
 
 from refloat.bus.connection import Bus
+from refloat.bus.lookup import if_found
 from refloat.bus.publisher import SequenceConflict
 from refloat.bus.scan import scan, subscribed
-from refloat.runs.models import RunSummary
+from refloat.runs.listing import Row
+from refloat.runs.models import ListedRun
 
 _GET_RANGE: Final = 256
 """How many of the newest positions a listing fetches with single gets, before it uses a scan."""
@@ -31,10 +33,10 @@ class RunIndex:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._stream = f"KV_{bus.topology.index_bucket}"
-        self._written: dict[str, tuple[int, RunSummary]] = {}
+        self._written: dict[str, tuple[int, ListedRun]] = {}
         """The revision and summary last written for each unfinished run. It saves `put` a read."""
 
-    async def put(self, summary: RunSummary) -> None:
+    async def put(self, summary: ListedRun) -> None:
         """Store a summary, unless a later one is there: a paused scheduler may write late."""
         bucket = self._bus.topology.index_bucket
         run_id = summary.run_id
@@ -50,9 +52,9 @@ class RunIndex:
             with suppress(KeyNotFoundError):
                 entry = await (await self._bus.bucket(bucket)).get(run_id)
                 revision = entry.revision or 0
-                stored = RunSummary.model_validate_json(entry.value or b"")
+                stored = ListedRun.model_validate_json(entry.value or b"")
 
-    async def correct(self, summary: RunSummary, check: Callable[[], Awaitable[None]]) -> None:
+    async def correct(self, summary: ListedRun, check: Callable[[], Awaitable[None]]) -> None:
         """Store a summary even in place of a later one, which a journal that lost its end leaves.
 
         `check` must raise unless the summary is current. It is called after the index has been
@@ -63,7 +65,7 @@ class RunIndex:
             entry = await (await self._bus.bucket(bucket)).get(summary.run_id)
             revision, stored = (
                 entry.revision or 0,
-                RunSummary.model_validate_json(entry.value or b""),
+                ListedRun.model_validate_json(entry.value or b""),
             )
             # Between its start and its end, a run's summary is not written for each event.
             is_behind = not summary.finished and stored.seq <= summary.seq
@@ -74,10 +76,10 @@ class RunIndex:
         with suppress(SequenceConflict):
             await self._bus.put(bucket, summary.run_id, to_json(summary), revision)
 
-    async def get(self, run_id: str) -> RunSummary | None:
+    async def get(self, run_id: str) -> ListedRun | None:
         bucket = await self._bus.bucket(self._bus.topology.index_bucket)
         with suppress(KeyNotFoundError):
-            return RunSummary.model_validate_json((await bucket.get(run_id)).value or b"")
+            return ListedRun.model_validate_json((await bucket.get(run_id)).value or b"")
         return None
 
     async def remove(self, run_id: str, up_to: int) -> None:
@@ -103,10 +105,8 @@ class RunIndex:
             return None
         return (await self._bus.js.stream_info(self._stream)).state.messages
 
-    async def latest(
-        self, before: int | None = None
-    ) -> AsyncGenerator[tuple[int, RunSummary], None]:
-        """Yield each summary with its position, starting with the run that changed last.
+    async def latest(self, before: int | None = None) -> AsyncGenerator[Row, None]:
+        """Yield each entry, starting with the run that changed last.
 
         To continue a listing, pass the last position that it gave as `before`.
         """
@@ -122,40 +122,51 @@ class RunIndex:
                 width = min(4 * (top - end), _MAX_SCAN_WIDTH)
                 start = max(end - width, state.first_seq)
                 found = await self._scan(start, end - start)
-            for position, summary in reversed(found):
-                if position < end:  # Where the window has gaps, a scan reads past its end.
-                    yield position, summary
+            for row in reversed(found):
+                if row.position < end:  # Where the window has gaps, a scan reads past its end.
+                    yield row
             end = start
 
-    async def oldest(self) -> AsyncGenerator[RunSummary, None]:
+    async def oldest(self) -> AsyncGenerator[ListedRun, None]:
         """Yield each summary, starting with the run that has been unchanged for longest."""
         start = 1
         while found := await self._scan(start, _PAGE):
-            for _, summary in found:
-                yield summary
-            start = found[-1][0] + 1
+            for row in found:
+                yield row.run
+            start = found[-1].position + 1
 
-    async def _get_each(self, start: int, end: int) -> list[tuple[int, RunSummary]]:
-        async def at(position: int) -> tuple[int, RunSummary] | None:
+    async def after(self, position: int, end: int) -> AsyncGenerator[Row, None]:
+        """Yield the entries that were written after a position. `end` is about the last one."""
+        stream = self._stream
+        if end - position > _CONCURRENT_GETS:
+            async with aclosing(scan(self._bus, stream, position + 1, _MAX_SCAN_WIDTH)) as messages:
+                async for message in messages:
+                    yield Row(message.metadata.sequence.stream, message.data)
+            return
+        while stored := await if_found(self._bus.js.get_msg(stream, position + 1, ">", next=True)):
+            position = stored.seq or 0
+            yield Row(position, stored.data or b"")
+
+    async def _get_each(self, start: int, end: int) -> list[Row]:
+        async def at(position: int) -> Row | None:
             with suppress(NotFoundError):  # A later summary of its run has replaced it.
-                stored = await self._bus.js.get_msg(self._stream, position)
-                return position, RunSummary.model_validate_json(stored.data or b"")
+                return Row(
+                    position, (await self._bus.js.get_msg(self._stream, position)).data or b""
+                )
             return None
 
-        found = await asyncio.gather(*map(at, range(start, end)))
-        return [entry for entry in found if entry]
+        return list(filter(None, await asyncio.gather(*map(at, range(start, end)))))
 
-    async def _scan(self, start: int, most: int) -> list[tuple[int, RunSummary]]:
-        found = list[tuple[int, RunSummary]]()
+    async def _scan(self, start: int, most: int) -> list[Row]:
+        found = list[Row]()
         async with aclosing(scan(self._bus, self._stream, start, most)) as messages:
             async for message in messages:
-                summary = RunSummary.model_validate_json(message.data)
-                found.append((message.metadata.sequence.stream, summary))
+                found.append(Row(message.metadata.sequence.stream, message.data))
                 if len(found) == most:
                     break
         return found
 
-    async def changes(self) -> AsyncGenerator[RunSummary, None]:
+    async def changes(self) -> AsyncGenerator[ListedRun, None]:
         """Yield each summary that is published from now on, even one that the bucket rejects.
 
         It ends after a reconnect, because summaries may have been missed by then.
@@ -165,4 +176,4 @@ class RunIndex:
         async with subscribed(self._bus, f"$KV.{bucket}.*") as inbox:
             while self._bus.reconnects == reconnects:
                 with suppress(TimeoutError):
-                    yield RunSummary.model_validate_json((await inbox.next(2)).data)
+                    yield ListedRun.model_validate_json((await inbox.next(2)).data)

@@ -15,6 +15,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Final, Self, TypedDict, Unpack
 
@@ -41,6 +42,7 @@ from refloat.common import aio
 from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import Json, utc_now
 from refloat.common.teams import DEFAULT_PROJECT
+from refloat.common.values import to_text
 from refloat.config import shell_variables
 from refloat.config.embedded_endpoint import read_endpoint
 from refloat.config.settings import Settings, load_client_settings
@@ -48,7 +50,17 @@ from refloat.plan.model import BackendName
 from refloat.protocol import events, trace_context
 from refloat.protocol.commands import build_command, new_run_id, no_such_run
 from refloat.protocol.events import CommandAccepted, Event, Forecast, RunSubmitted
-from refloat.runs.models import UNFINISHED, Node, NodeStateName, Run, RunSummary, find_attempt
+from refloat.runs.models import (
+    UNFINISHED,
+    ListedRun,
+    Node,
+    NodeStateName,
+    Run,
+    RunStateName,
+    RunSummary,
+    find_attempt,
+)
+from refloat.runs.outputs import find_output, find_result, find_run_output
 from refloat.runs.projection import RunProjection
 from refloat.runs.views import NodeQuery
 
@@ -352,7 +364,7 @@ class Client(Unattended):
         saves what that attempt wrote.
         """
         run = await reading.run_with_node(self._reader, run_id, node_id)
-        value = downloads.find_output(run, node_id, output, attempt)
+        value = find_output(run, node_id, output, attempt)
         await downloads.save_output(self._transport, run, value, Path(to))
         return Path(to)
 
@@ -363,10 +375,10 @@ class Client(Unattended):
         """
         if node_id is None:
             run: Run = await self._reader.overview(run_id)
-            value = downloads.find_run_output(run, output)
+            value = find_run_output(run, output)
         else:
             run = await reading.run_with_node(self._reader, run_id, node_id)
-            value = downloads.find_result(run, node_id, output)
+            value = find_result(run, node_id, output)
         codebase = (await self._reader.submission(run_id)).codebase
         main, what = (
             codebase.main if codebase else "__main__",
@@ -375,14 +387,27 @@ class Client(Unattended):
         return await python_results.load_value(self._transport, run, value, main, what)
 
     async def list(
-        self, limit: int | None = None, *, labels: Mapping[str, str] | None = None
-    ) -> list[RunSummary]:
-        """The runs, the newest first. With a `limit`, those that most recently started or ended.
+        self,
+        limit: int | None = None,
+        *,
+        name: str = "",
+        state: RunStateName | None = None,
+        labels: Mapping[str, str] | None = None,
+        by: str = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        sort: str = "",
+    ) -> builtins.list[ListedRun]:
+        """The runs that pass the filters, each with its short `params` and its `metrics`.
 
-        With `labels`, it lists only the runs that have them all.
+        The newest comes first, and a `limit` keeps those that most recently started or ended. With
+        a `sort` such as `-metrics.accuracy`, it keeps those that come first in that order.
         """
-        wanted = [f"{name}={value}" for name, value in (labels or {}).items()]
-        return reading.newest_first((await reading.every_run(self._reader, limit, wanted))[0])
+        label = [f"{key}={to_text(value)}" for key, value in (labels or {}).items()]
+        # A time without a zone is a local one in Python.
+        since, until = (each and each.astimezone() for each in (since, until))
+        filters = {"name": name, "state": state, "by": by, "since": since, "until": until}
+        return (await reading.every_run(self._reader, limit, label=label, sort=sort, **filters))[0]
 
     async def _record_shell_variables(self, submission: RunSubmitted) -> None:
         """In embedded mode, save this process's variables for the command that runs the tasks."""

@@ -23,7 +23,7 @@ from refloat.common.model import Json
 from refloat.plan.model import BackendName
 from refloat.protocol.events import Event, Forecast
 from refloat.protocol.pipelines import StoredPipeline
-from refloat.runs.models import Node, NodeStateName, Run, RunSummary
+from refloat.runs.models import ListedRun, Node, NodeStateName, Run, RunStateName, RunSummary
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -151,9 +151,28 @@ class BlockingClient:
         return self._call(self._client.load, run_id, node_id, output)
 
     def list(
-        self, limit: int | None = None, *, labels: Mapping[str, str] | None = None
-    ) -> builtins.list[RunSummary]:
-        return self._call(self._client.list, limit, labels=labels)
+        self,
+        limit: int | None = None,
+        *,
+        name: str = "",
+        state: RunStateName | None = None,
+        labels: Mapping[str, str] | None = None,
+        by: str = "",
+        since: datetime | None = None,
+        until: datetime | None = None,
+        sort: str = "",
+    ) -> builtins.list[ListedRun]:
+        return self._call(
+            self._client.list,
+            limit,
+            name=name,
+            state=state,
+            labels=labels,
+            by=by,
+            since=since,
+            until=until,
+            sort=sort,
+        )
 
     def deploy(
         self,

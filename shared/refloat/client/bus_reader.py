@@ -7,16 +7,18 @@ import asyncio
 import bisect
 import copy
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import aclosing, suppress
 from functools import cache, partial
 from typing import Final, Self, TypeVar
 
 from refloat.bus.connection import Bus
 from refloat.bus.cursor import JournalChanged
+from refloat.bus.index_copy import IndexCopy
 from refloat.bus.pool_ledger import PoolLedger
 from refloat.bus.run_index import RunIndex
 from refloat.bus.stalls import find_stalls
+from refloat.client import comparing, tracing_back
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.client.following import RunFollower
 from refloat.client.open_run import OpenRun
@@ -24,12 +26,16 @@ from refloat.client.reading import EXPLAINED, Explanation
 from refloat.client.whole_runs import WholeRuns
 from refloat.common import limits
 from refloat.common.errors import Refused
+from refloat.common.model import Json
 from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.model import Task
 from refloat.protocol import events
 from refloat.protocol.commands import check_run_id, no_such_run
 from refloat.protocol.events import Event, RunSubmitted
 from refloat.protocol.pools import waiting_for
+from refloat.runs import listing
+from refloat.runs.comparisons import Comparison
+from refloat.runs.lineage import Lineage
 from refloat.runs.models import Node, Run, RunSummary, no_such_node
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
 
@@ -41,8 +47,6 @@ _MAX_BYTES: Final = 64 * limits.MIB
 If that one counted, a request for any other run would drop it, and it would be loaded each time.
 """
 _MAX_OPEN: Final = 512
-_MAX_SCANNED: Final = 20_000
-"""How many runs one request looks through. So a page may be short and still have a `next`."""
 
 
 class BusReader:
@@ -53,6 +57,7 @@ class BusReader:
         self._open: OrderedDict[str, OpenRun] = OrderedDict()
         """The least recently used comes first."""
         self._pools = cache(partial(PoolLedger, bus))
+        self._index_copy = IndexCopy(bus)
         self._whole_runs = WholeRuns(bus, keeps=closing is not None)
         self.project = DEFAULT_PROJECT
         """The one whose runs it lists."""
@@ -64,10 +69,13 @@ class BusReader:
         other.project, other._is_confined = project, is_confined or self._is_confined
         return other
 
+    async def listed(self, run_id: str) -> RunSummary | None:
+        """A run of any project as the index has it, which takes no replay."""
+        return await call_bus(self._bus, lambda: RunIndex(self._bus).get(check_run_id(run_id)))
+
     async def project_of(self, run_id: str) -> str | None:
         """None if there is no such run. The index may know it even if its journal is damaged."""
-        index = RunIndex(self._bus)
-        if run := await call_bus(self._bus, lambda: index.get(check_run_id(run_id))):
+        if run := await self.listed(run_id):
             return run.project
         with suppress(Refused):
             return (await self.summary(run_id)).project
@@ -110,7 +118,12 @@ class BusReader:
             inputs, spec = details.inputs.get(node_id), details.spec(node_id)
             task = spec.body if spec and isinstance(spec.body, Task) else None
             return NodeDetail(
-                **dict(node), inputs=inputs or {}, has_inputs=inputs is not None, task=task
+                **dict(node),
+                inputs=inputs or {},
+                has_inputs=inputs is not None,
+                task=task,
+                collector=details.collector(node_id),
+                origin=details.origins.get(node_id) if node.cached_from else None,
             )
 
         return await self._ask(run_id, answer)
@@ -121,18 +134,52 @@ class BusReader:
         await call_bus(self._bus, lambda: self._name_holders(run, run.nodes))
         return run
 
-    async def submission(self, run_id: str) -> RunSubmitted:
+    async def submission(self, run_id: str, epoch: int | None = None) -> RunSubmitted:
         async def answer(run: OpenRun) -> RunSubmitted:
-            for kind, place in reversed(run.outline.run_events):
-                if kind in ("RunResumed", "RunSubmitted"):
-                    match (await run.events([place]))[0]:
-                        case events.RunResumed(revision=revision) if revision:
-                            return revision.submission
-                        case RunSubmitted() as submission:
-                            return submission
+            if epoch is not None and not 1 <= epoch <= (last := run.outline.summary.epoch):
+                raise Refused(
+                    "not_found", f"run {run_id} has no epoch {epoch}; its last is {last}."
+                )
+            begun = [
+                p for kind, p in run.outline.run_events if kind in ("RunResumed", "RunSubmitted")
+            ]
+            for place in reversed(begun[:epoch]):
+                match (await run.events([place]))[0]:
+                    case events.RunResumed(revision=revision) if revision:
+                        return revision.submission
+                    case RunSubmitted() as submission:
+                        return submission
             raise AssertionError("a journal begins with its submission")
 
         return await self._ask(run_id, answer)
+
+    async def events_of(self, run_id: str, node_ids: Collection[str] | None) -> list[Event]:
+        """The events of these nodes in every epoch, or with None those of the run itself."""
+
+        async def answer(run: OpenRun) -> list[Event]:
+            if node_ids is None:
+                return await run.events([place for _, place in run.outline.run_events])
+            return await run.events(
+                sorted(p for each in node_ids for p in run.outline.places(each))
+            )
+
+        return await self._ask(run_id, answer)
+
+    async def last_outputs(self, run_id: str) -> dict[str, Json]:
+        """The outputs that a run had when it last ended, even if it has been resumed since."""
+        for event in reversed(await self.events_of(run_id, None)):
+            if isinstance(event, events.RunSucceeded):
+                return event.outputs
+            # An end without labels, as by a forced cancel, has evaluated nothing.
+            if isinstance(event, events.Ending) and event.labels is not None:
+                return event.outputs_so_far
+        return {}
+
+    async def lineage(self, run_id: str, node_id: str | None, output: str) -> Lineage:
+        return await tracing_back.lineage_of(self, run_id, node_id, output)
+
+    async def compare(self, run_ids: Sequence[str]) -> Comparison:
+        return await comparing.compare(self, run_ids)
 
     async def explain(self, run_id: str) -> Explanation:
         async def answer(run: OpenRun) -> Explanation:
@@ -187,25 +234,31 @@ class BusReader:
                     yield event
 
     async def runs(self, query: RunQuery) -> RunPage:
-        index, wanted = RunIndex(self._bus), _normalised(query.search)
+        # A command that asks once is served sooner by reading only as far back as it must.
+        if query.sort or self._closing is not None:
+            page = await asyncio.to_thread(listing.page_of, await self.every_row(), query)
+        else:
+            page = await call_bus(self._bus, lambda: self._latest_runs(query))
+        if self.project == DEFAULT_PROJECT:
+            page.stored = await call_bus(self._bus, RunIndex(self._bus).count)
+        return page
 
-        async def read() -> RunPage:
-            stored = await index.count() if self.project == DEFAULT_PROJECT else None
-            page = RunPage(runs=[], next=None, stored=stored)
-            scanned, last_position = 0, None
-            async with aclosing(index.latest(query.cursor)) as latest:
-                async for position, run in latest:
-                    matches = run.project == self.project and query.fits(run)
-                    matches = matches and wanted in _normalised(f"{run.run_id} {run.name}")
-                    if (matches and len(page.runs) == query.limit) or scanned == _MAX_SCANNED:
+    async def every_row(self) -> list[listing.Row]:
+        """All the project's runs, starting with the one that changed last."""
+        return await call_bus(self._bus, lambda: self._index_copy.rows(self.project))
+
+    async def _latest_runs(self, query: RunQuery) -> RunPage:
+        page, fits = RunPage(runs=[], next=None, stored=None), listing.filter_for(query)
+        last_position = None
+        async with aclosing(RunIndex(self._bus).latest(query.cursor)) as latest:
+            async for row in latest:
+                if row.project == self.project and fits(row):
+                    if len(page.runs) == query.limit:
                         page.next = last_position
                         break
-                    if matches:
-                        page.runs.append(run)
-                    scanned, last_position = scanned + 1, position
-            return page
-
-        return await call_bus(self._bus, read)
+                    page.runs.append(row.run)
+                last_position = row.position
+        return page
 
     async def _name_holders(self, run: RunSummary, nodes: Iterable[Node]) -> None:
         """Have each node that waits for a pool say who holds it now, which no journal knows."""
@@ -266,11 +319,3 @@ def _existing(run: OpenRun, node_id: str) -> str:
     if node_id not in run.outline:
         raise no_such_node(run.outline.summary.run_id, node_id, run.outline.ids())
     return node_id
-
-
-def _normalised(text: str) -> str:
-    """Text as a search compares it: in lower case, and with hyphens for spaces.
-
-    The display name that kfp.Client gives a run is in the run's id, with hyphens for its spaces.
-    """
-    return text.lower().replace(" ", "-")

@@ -6,13 +6,13 @@ included only if a pattern names it explicitly. Git itself is asked, so its rule
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
+from refloat.client.git import run_git
 from refloat.common.errors import Refused
 from refloat.documents import file_patterns
 from refloat.protocol.file_trees import MAX_DEPTH
@@ -95,11 +95,11 @@ class CodebaseFiles:
 
     def _ignored_in(self, folder: Path) -> set[Path]:
         if folder not in self._ignored:
-            self._ignored[folder] = {folder / name for name in _ignored_by_git(folder)}
+            self._ignored[folder] = {folder / name for name in _ignored_byrun_git(folder)}
         return self._ignored[folder]
 
 
-def _ignored_by_git(folder: Path) -> list[str]:
+def _ignored_byrun_git(folder: Path) -> list[str]:
     """The files and folders below `folder` that git ignores, as relative paths."""
     outer = [each / ".gitignore" for each in reversed(folder.parents)]
     if shutil.which("git") is None:
@@ -108,21 +108,21 @@ def _ignored_by_git(folder: Path) -> list[str]:
             raise Refused("invalid", message)
         return []
     # The exit code 1 means that the folder is in a repository, and is not ignored there.
-    if _git(folder, "check-ignore", "--quiet", ".").returncode == 1:
-        listed = _git(folder, *_LIST_IGNORED)
+    if run_git(folder, "check-ignore", "--quiet", ".").returncode == 1:
+        listed = run_git(folder, *_LIST_IGNORED)
     else:
         # The folder is in no repository, or its repository ignores all of it. So git is run on it
         # as a codebase of its own, with an empty repository elsewhere. The .gitignore files of the
         # folders around it still apply, except for rules such as `*` that would ignore everything.
         with tempfile.TemporaryDirectory() as scratch:
-            _git(folder, "init", "--quiet", "--bare", "--template=", scratch)
+            run_git(folder, "init", "--quiet", "--bare", "--template=", scratch)
             lines = (
                 line for path in outer if path.is_file() for line in path.read_bytes().splitlines()
             )
             rules = Path(scratch, "rules")
             rules.write_bytes(b"\n".join(line for line in lines if line.strip(b"*/ ")))
             tree = (f"--git-dir={scratch}", "--work-tree=.")
-            listed = _git(folder, *tree, *_LIST_IGNORED, f"--exclude-from={rules}")
+            listed = run_git(folder, *tree, *_LIST_IGNORED, f"--exclude-from={rules}")
     if listed.returncode != 0:
         message = (
             f"files: git cannot tell what it ignores in {folder}: {os.fsdecode(listed.stderr)}"
@@ -130,15 +130,3 @@ def _ignored_by_git(folder: Path) -> list[str]:
         raise Refused("invalid", message.strip())
     names = os.fsdecode(listed.stdout).split("\0")
     return [name for name in names if name not in ("", "./")]
-
-
-def _git(folder: Path, *arguments: str) -> "subprocess.CompletedProcess[bytes]":
-    # In a git hook, these variables would point at the hook's repository.
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
-    return subprocess.run(
-        ["git", *arguments], cwd=folder, env=env, capture_output=True, check=False
-    )

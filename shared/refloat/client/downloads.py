@@ -19,12 +19,12 @@ from typing import Literal, Protocol, TypeAlias
 from refloat.client.transport import Transport
 from refloat.common.errors import Refused
 from refloat.common.model import Json
-from refloat.common.problems import quote, suggest
+from refloat.common.problems import quote
 from refloat.common.values import is_artifact, to_text
 from refloat.plan.functions import flatten
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import FileRequest, Member
-from refloat.runs.models import Run, find_attempt, find_node
+from refloat.runs.models import Run, find_attempt
 
 
 class Content(Protocol):
@@ -51,46 +51,15 @@ def read_record(
     return transport.read_file(run, request, None if attempt.finished_at else attempt.executor)
 
 
-def find_output(run: Run, node_id: str, output: str, attempt: int | None = None) -> Json:
-    """The value of a node's output, or of what one of its attempts wrote. Raises Refused."""
-    node = find_node(run, node_id)
-    if attempt is not None:
-        chosen = find_attempt(run, node_id, attempt)
-        is_result = chosen is node.attempts[-1] and not node.cached_from
-        outputs = chosen.outputs | (node.outputs if is_result else {})
-    elif node.state == "succeeded":
-        made_the_result = node.attempts and not node.cached_from
-        outputs = (node.attempts[-1].outputs if made_the_result else {}) | node.outputs
-    else:
-        # Only failed attempts count here. A result from an earlier epoch must be asked for by its
-        # attempt's number, so that nobody takes it for the current one.
-        failed = (each for each in node.attempts if each.facts)
-        outputs = {name: v for each in failed for name, v in each.outputs.items()} | node.outputs
-    if not outputs:
-        what = f"attempt {attempt} left none" if attempt else f"it is {node.state}"
-        raise Refused("not_found", f"{node_id} has no outputs; {what}.")
-    if output not in outputs:
-        fix = suggest(output, outputs, "outputs")
-        raise Refused("not_found", f"{node_id} has no output {quote(output)}. {fix}")
-    return outputs[output]
-
-
-def find_result(run: Run, node_id: str, output: str) -> Json:
-    """Like `find_output`, but never what a failed attempt left half written."""
-    if (state := find_node(run, node_id).state) != "succeeded":
-        raise Refused("not_found", f"{node_id} has no result; it is {state}.")
-    return find_output(run, node_id, output)
-
-
-def find_run_output(run: Run, output: str) -> Json:
-    if output not in run.outputs:
-        fix = (
-            suggest(output, run.outputs, "outputs")
-            if run.state == "succeeded"
-            else f"It is {run.state}."
-        )
-        raise Refused("not_found", f"run {run.run_id} has no output {quote(output)}. {fix}")
-    return run.outputs[output]
+async def ask_about_log(
+    transport: Transport, run: Run, node_id: str, number: int, **question: Json
+) -> bytes:
+    """The answer to a `FileRequest` whose `wanted` is not the log's bytes."""
+    attempt = find_attempt(run, node_id, number)
+    request = _request(run, node_id, number).model_copy(update=question)
+    executor = None if attempt.finished_at else attempt.executor
+    async with aclosing(transport.read_file(run, request, executor)) as chunks:
+        return await anext(chunks)
 
 
 async def entries_of(
@@ -98,8 +67,8 @@ async def entries_of(
 ) -> AsyncIterator[Entry]:
     """An output as files and folders, with each folder before its contents.
 
-    A list of artifacts is a folder with an entry for each index. Any other value is one file that
-    holds its text.
+    A list of artifacts is a folder with an entry for each. Any other value is one file that holds
+    its text.
     """
     value = file_behind(value) or value
     if is_artifact(value):
@@ -114,14 +83,27 @@ async def entries_of(
             yield member.model_copy(update={"name": f"{prefix}/{member.name}".strip("/")}), content
             await asyncio.sleep(0)  # A long listing would hold up other tasks.
     elif value and isinstance(value, list) and _are_artifacts(value):
-        yield Member(name=prefix, size=None), partial(_as_chunks, b"")
-        for index, item in enumerate(value):
+        yield Member(name=prefix, size=None), partial(as_chunks, b"")
+        for name, item in zip(_names_in(value), value, strict=True):
             if item is not None:
-                async for entry in entries_of(transport, run, item, f"{prefix}/{index}".strip("/")):
+                async for entry in entries_of(transport, run, item, f"{prefix}/{name}".strip("/")):
                     yield entry
     else:
         data = to_text(value).encode()
-        yield Member(name=prefix, size=len(data)), partial(_as_chunks, data)
+        yield Member(name=prefix, size=len(data)), partial(as_chunks, data)
+
+
+def name_of(value: Json) -> str:
+    """The name that an artifact's file or folder was written under, or "" for any other value."""
+    name = (value["uri"] or "").rpartition("/")[2] if is_artifact(value) else ""
+    return name if inner_path(name) == name != "." else ""
+
+
+def _names_in(items: list[Json]) -> list[str]:
+    """The artifacts' own names if those all differ, and otherwise their indexes, as for a loop."""
+    names = list(map(name_of, items))
+    are_distinct = len(set(names) - {""}) == len(items)
+    return names if are_distinct else list(map(str, range(len(items))))
 
 
 def file_behind(value: Json) -> Json:
@@ -139,7 +121,11 @@ def _are_artifacts(values: list[Json]) -> bool:
 
 
 async def save_output(transport: Transport, run: Run, value: Json, to: Path) -> None:
-    """Write an output to the new path `to`, either whole or not at all. Raises Refused."""
+    await save_entries(entries_of(transport, run, value), to)
+
+
+async def save_entries(entries: AsyncIterator[Entry], to: Path) -> None:
+    """Write a file or a folder at the new path `to`, either whole or not at all. Raises Refused."""
     if to.exists() or to.is_symlink():
         raise Refused("conflict", f"{to} already exists. Remove it, or choose another place.")
     try:
@@ -147,7 +133,7 @@ async def save_output(transport: Transport, run: Run, value: Json, to: Path) -> 
         # Write beside `to` and then rename, so an interrupted download leaves nothing partial.
         staging = Path(tempfile.mkdtemp(prefix=".refloat-", dir=to.parent))
         try:
-            await _save(transport, run, value, staging / "output")
+            await _save(entries, staging / "output")
             (staging / "output").rename(to)
         finally:
             shutil.rmtree(staging)
@@ -155,9 +141,9 @@ async def save_output(transport: Transport, run: Run, value: Json, to: Path) -> 
         raise Refused("invalid", f"cannot write {to}: {error.strerror}") from None
 
 
-async def _save(transport: Transport, run: Run, value: Json, root: Path) -> None:
+async def _save(entries: AsyncIterator[Entry], root: Path) -> None:
     links = {}
-    async for member, content in entries_of(transport, run, value):
+    async for member, content in entries:
         path = root / member.name
         if member.link is not None:
             links[path] = member.link
@@ -213,7 +199,7 @@ async def _read_checked(
     yield previous
 
 
-async def _as_chunks(data: bytes, offset: int | None = None) -> AsyncIterator[bytes]:
+async def as_chunks(data: bytes, offset: int | None = None) -> AsyncIterator[bytes]:
     yield data[offset:]
 
 

@@ -1,7 +1,7 @@
 """The `Reader` that reads runs through the gateway."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Any, Final, TypeVar
 
@@ -15,6 +15,8 @@ from refloat.common.errors import Unreachable
 from refloat.protocol import internal
 from refloat.protocol.commands import check_run_id, no_such_run
 from refloat.protocol.events import Event, RunSubmitted
+from refloat.runs.comparisons import Comparison
+from refloat.runs.lineage import Lineage
 from refloat.runs.models import Run, RunSummary
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
 
@@ -42,14 +44,20 @@ class HttpReader:
     async def whole(self, run_id: str) -> Run:
         return await self._get(Run, _path(run_id))
 
-    async def submission(self, run_id: str) -> RunSubmitted:
-        return await self._get(RunSubmitted, f"client/{_path(run_id)}/submission")
+    async def submission(self, run_id: str, epoch: int | None = None) -> RunSubmitted:
+        return await self._get(RunSubmitted, f"client/{_path(run_id)}/submission", epoch=epoch)
+
+    async def lineage(self, run_id: str, node_id: str | None, output: str) -> Lineage:
+        return await self._get(Lineage, f"{_path(run_id)}/lineage", node=node_id, name=output)
+
+    async def compare(self, run_ids: Sequence[str]) -> Comparison:
+        return await self._get(Comparison, "compare", run=list(run_ids))
 
     async def explain(self, run_id: str) -> Explanation:
         return await self._get(Explanation, f"{_path(run_id)}/why")
 
     async def runs(self, query: RunQuery) -> RunPage:
-        return await self._get(RunPage, "runs", **dict(query))
+        return await self._get(RunPage, "runs", **query.model_dump(mode="json"))
 
     async def follow(
         self, run_id: str, after: int = 0, *, stay: bool = False

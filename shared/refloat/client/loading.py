@@ -36,7 +36,7 @@ from refloat.config.settings import load_settings
 from refloat.documents import yaml_tree
 from refloat.documents.yaml_tree import Tree
 from refloat.protocol.bundles import Files, inner_path, path_from_main
-from refloat.protocol.events import VERSION_PATTERN, EncodedFile, RunSubmitted
+from refloat.protocol.events import VERSION_PATTERN, EncodedFile, Git, RunSubmitted
 from refloat.steps.decorators import definition_of
 
 _MAX_PIPELINES: Final = 200
@@ -60,6 +60,7 @@ class Loaded:
     """The absolute paths at which Argo's templates were looked for."""
     git_ignored: list[str] = field(default_factory=list)
     """The paths that `files` selects, and that were left out because git ignores them."""
+    git: Git | None = None
     codebase: LocalCodebase | None = None
     """What its Python steps need."""
     given: dict[str, Json] = field(default_factory=dict)

@@ -78,7 +78,7 @@ class OpenRun:
         """Replay the events of just these nodes, and those of the run itself."""
         outline = self.outline
         # These two can be large. Once a run has started, its submission says nothing new.
-        skipped = {"RunSubmitted"} if outline.summary.name else set()
+        skipped = {"RunSubmitted"} if "RunStarted" in dict(outline.run_events) else set()
         skipped |= set() if with_plan else {"RunCompiled"}
         places = [place for kind, place in outline.run_events if kind not in skipped]
         only = set(node_ids)

@@ -2,11 +2,12 @@
 
 import asyncio
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
-from refloat.client import flyte_sources, loading, path_params, stored_versions, uploads
+from refloat.client import flyte_sources, git, loading, path_params, stored_versions, uploads
 from refloat.client.local_paths import local_paths
 from refloat.client.templates import TemplatePaths, as_paths
 from refloat.client.transport import Transport
@@ -46,6 +47,10 @@ async def load(
         loaded = await asyncio.to_thread(loading.load, pipeline)
     if templates:
         await asyncio.to_thread(loading.add_templates, loaded, as_paths(templates))
+    if loaded.file or loaded.codebase:
+        file = Path(re.sub(r"(?<=\.py):\w+$", "", loaded.file)).resolve() if loaded.file else None
+        folder = file.parent if file else Path.cwd()
+        loaded.git = await asyncio.to_thread(git.state_of, folder, file)
     return await stored_versions.fetch(transport, loaded)
 
 
@@ -85,6 +90,7 @@ def code_of(loaded: loading.Loaded) -> dict[str, Any]:
         "files": loaded.files,
         "pipelines": loaded.pipelines,
         "codebase": codebase,
+        "git": loaded.stored.git if loaded.stored else loaded.git,
     }
 
 

@@ -8,13 +8,19 @@ large run.
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Final, Protocol
 
+from pydantic import ValidationError
+
 from refloat.bus.discovery import Finding
+from refloat.common.errors import Refused
 from refloat.common.model import utc_now
-from refloat.common.problems import Problem
+from refloat.common.problems import Problem, describe_errors
 from refloat.plan.search import Trial
 from refloat.protocol.events import Cause, Event, RunSubmitted
 from refloat.runs import leaderboards
-from refloat.runs.models import Node, Run, RunSummary
+from refloat.runs.comparisons import Comparison
+from refloat.runs.lineage import Lineage
+from refloat.runs.listing import check_column
+from refloat.runs.models import ListedRun, Node, Run, RunSummary
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
 
 EXPLAINED: Final = 100
@@ -52,8 +58,13 @@ class Reader(Protocol):
     async def whole(self, run_id: str) -> Run:
         """A run with all its nodes, which is the caller's to keep or change."""
 
-    async def submission(self, run_id: str) -> RunSubmitted:
-        """The original submission, or the revision that the last resume made of it."""
+    async def submission(self, run_id: str, epoch: int | None = None) -> RunSubmitted:
+        """The submission, with the revisions that resumes have made until now or that `epoch`."""
+
+    async def lineage(self, run_id: str, node_id: str | None, output: str) -> Lineage:
+        """What made an output of a node, or with None one of the run."""
+
+    async def compare(self, run_ids: Sequence[str]) -> Comparison: ...
 
     async def explain(self, run_id: str) -> Explanation: ...
 
@@ -87,31 +98,36 @@ async def every_node(
 
 
 async def every_run(
-    reader: Reader, most: int | None = None, labels: Sequence[str] = ()
-) -> tuple[list[RunSummary], int | None]:
-    """The runs that most recently started or ended, each once, and how many there are, if known."""
-    query, found = (
-        RunQuery(limit=min(most or 1000, 1000), label=list(labels)),
-        dict[str, RunSummary](),
-    )
-    passes = 1
+    reader: Reader, most: int | None = None, **filters: object
+) -> tuple[list[ListedRun], int | None]:
+    """The runs that pass the `filters` of a `RunQuery`, each once, and how many do, if known.
+
+    They are in the order of `sort`. Without that they are those that most recently changed, and
+    the one that started last comes first.
+    """
+    try:
+        query = RunQuery.model_validate(filters | {"limit": min(most or 1000, 1000)})
+    except ValidationError as error:
+        raise Refused("invalid", describe_errors(error)) from None
+    found, passes = dict[str, ListedRun](), 1
     while True:
         page = await reader.runs(query)
         for run in page.runs:
             found.setdefault(run.run_id, run)
+        total = page.stored if page.total is None and not query.is_filtered else page.total
         # A run that starts or ends meanwhile moves to the front, where another pass finds it.
         passes += page.next is None
-        has_all = page.stored is not None and len(found) >= page.stored
-        most_passes = _PASSES - bool(labels or page.stored is None)
-        is_complete = page.next is None and (has_all or passes > most_passes)
+        has_all = total is not None and len(found) >= total
+        is_complete = page.next is None and (has_all or passes > _PASSES - (total is None))
         if is_complete or (most and len(found) >= most):
-            counted = len(found) if page.next is None and not labels else None
-            return list(found.values())[: most or None], page.stored or counted
+            break
         query.cursor = page.next
-
-
-def newest_first(runs: list[RunSummary]) -> list[RunSummary]:
-    return sorted(runs, key=lambda run: run.started_at or utc_now(), reverse=True)
+    runs = list(found.values())[: most or None]
+    if not query.sort:
+        runs.sort(key=lambda run: run.started_at or utc_now(), reverse=True)
+    elif runs:
+        check_column(runs, query.sort)
+    return runs, len(found) if total is None and page.next is None else total
 
 
 async def run_with_node(reader: Reader, run_id: str, node_id: str) -> Run:

@@ -45,3 +45,7 @@ VALUE_BYTES = 4 * MIB
 DURATION_SECONDS = 366 * 86_400
 STORAGE_SHARE = 0.9
 """New runs are refused once more than this share of the NATS server's storage is used."""
+LABELS = 32
+LABEL_CHARS = 256
+METRICS = 100
+"""How many metrics an attempt may have, and how many a run's summary does."""

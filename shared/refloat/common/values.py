@@ -20,6 +20,7 @@ from refloat.common.problems import Invalid, quote
 
 ValueType: TypeAlias = Literal["str", "int", "float", "bool", "list", "map", "json"]
 
+_BRIEF_CHARS = 2000
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,40}(?:_[0-9]{3})*")
 _DESCRIPTION_AND_FIX: dict[ValueType, tuple[str, str]] = {
@@ -156,6 +157,15 @@ def shown(value: Json) -> str:
         return f"<{metadata.get('python', 'path')}>"
 
     return to_text(map_artifacts(value, stand_in))
+
+
+def brief(value: Json) -> Json:
+    """The value if it is short, and otherwise the start of its text."""
+    if is_artifact(value) and "python" in value["metadata"]:  # A pickle's outline may be long.
+        described = {n: v for n, v in value["metadata"].items() if n in ("python", "text")}
+        return value | {"metadata": described}
+    text = "" if is_artifact(value) else to_text(value)
+    return value if len(text) <= _BRIEF_CHARS else f"{shown(value)[:_BRIEF_CHARS]}…"
 
 
 def valid_unicode(text: str) -> str:

@@ -13,14 +13,14 @@ from rich.text import Text
 
 from refloat.common.model import Json, utc_now
 from refloat.common.problems import Problem, count
-from refloat.common.values import is_artifact, shown, to_text
+from refloat.common.values import is_artifact, shown
 from refloat.display.text import elapsed, new_table, one_line, plain, state
 from refloat.expressions.python_values import is_pickle
 from refloat.plan.search import Trial
 from refloat.protocol.events import Forecast
 from refloat.protocol.node_ids import item_id
 from refloat.runs.leaderboards import leaderboard, pareto_numbers, trial_columns
-from refloat.runs.models import Attempt, Node, Run, RunSummary
+from refloat.runs.models import Attempt, ListedRun, Node, Run, RunSummary
 
 _WHOSE_FAULT: Final = {
     "fatal": "it cannot work as it is, so it was not retried",
@@ -53,7 +53,9 @@ def forecast_table(forecast: Sequence[Forecast]) -> Table:
     table = new_table("NODE", "ACTION", "")
     for each in forecast:
         style = {"run": "cyan", "undecided": "yellow"}.get(each.action, "dim")
-        table.add_row(plain(each.node_id), plain(each.action, style), plain(each.reason))
+        size = "an unknown number of tasks" if each.tasks is None else count(each.tasks, "task")
+        inside = "" if each.tasks == 1 else f" (it has {size})"
+        table.add_row(plain(each.node_id), plain(each.action, style), plain(each.reason + inside))
     return table
 
 
@@ -99,7 +101,10 @@ def node_table(nodes: Sequence[Node]) -> Table:
     return table
 
 
-def run_table(runs: Sequence[RunSummary], *, with_submitters: bool = False) -> Table:
+def run_table(runs: Sequence[ListedRun], *, with_submitters: bool, column: str) -> Table:
+    """If the runs are sorted by a parameter or a metric, `column` names it, and it is shown."""
+    group, _, key = column.removeprefix("-").partition(".")
+    has_column = group in ("params", "metrics")
     has_labels = any(run.labels for run in runs)
     table = new_table(
         "RUN",
@@ -110,12 +115,15 @@ def run_table(runs: Sequence[RunSummary], *, with_submitters: bool = False) -> T
         *["BY"] * with_submitters,
         *["LABELS"] * has_labels,
     )
+    if has_column:
+        table.add_column(plain(key), overflow="fold")
     for run in runs:
         started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else ""
         took = elapsed(run.started_at, run.finished_at)
         labels = plain(one_line(", ".join(f"{k}={v}" for k, v in run.labels.items()), 60))
         name = plain(run.pipeline or one_line(run.name, 40))
         shown_state = state(run.state) + plain(", needs approval" * bool(run.approvals), "yellow")
+        shown_state += plain(", being cancelled" * run.cancelling, "yellow")
         table.add_row(
             run.run_id,
             name,
@@ -124,6 +132,7 @@ def run_table(runs: Sequence[RunSummary], *, with_submitters: bool = False) -> T
             took,
             *[plain(one_line(run.submitted_by, 40))] * with_submitters,
             *[labels] * has_labels,
+            *([plain(short_value(getattr(run, group).get(key, "")))] if has_column else []),
         )
     return table
 
@@ -145,14 +154,14 @@ def trial_table(search: Node, board: Sequence[Trial]) -> Table:
         table.add_row(
             plain(item_id(search.id, trial.number)),
             state(trial.state),
-            *(plain(_short_value(v)) for v in values),
+            *(plain(short_value(v)) for v in values),
         )
     return table
 
 
 def describe_trial(trial: Trial) -> str:
     metrics, params = (
-        ", ".join(f"{n}={_short_value(v)}" for n, v in each.items())
+        ", ".join(f"{n}={short_value(v)}" for n, v in each.items())
         for each in (trial.metrics, trial.params)
     )
     return f"{metrics} with {params}" if metrics else params
@@ -167,8 +176,8 @@ def best_so_far(run: Run) -> Iterator[Text]:
                 )
 
 
-def _short_value(value: Json) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else one_line(to_text(value), 60)
+def short_value(value: Json) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else one_line(shown(value), 60)
 
 
 def remark(node: Node) -> str:

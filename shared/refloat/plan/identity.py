@@ -34,7 +34,7 @@ from refloat.plan.terms import evaluate, inputs_read
 
 _NOT_IN_DEFINITION: Final = {
     "requests", "limits", "origins", "pod", "checkpoint_every", "manifest", "isolated",
-    "own_paths", "outputs_after_failure", "pod_defaults", "workload",
+    "own_paths", "outputs_after_failure", "pod_defaults", "workload", "media",
 }  # fmt: skip
 """The fields of a body that are left out of its definition's digest.
 

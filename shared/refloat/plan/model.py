@@ -50,6 +50,7 @@ from refloat.common.problems import Problem
 from refloat.common.values import ValueType
 from refloat.plan.codebase import CodebaseFile
 from refloat.plan.gates import Gate
+from refloat.plan.previous import Previous
 from refloat.plan.search import Study
 from refloat.plan.terms import Address, Term
 from refloat.plan.triggers import NotifyRule, Trigger
@@ -241,6 +242,8 @@ class Task(Model):
     an artifact.
     """
     outputs: dict[str, Output] = Field(default_factory=dict)
+    media: dict[str, str] = Field(default_factory=dict)
+    """By the name of an output, the extension that says how to show it if its file has none."""
     report: str | None = None
     """The name of a JSON file among the outputs, in which the task may describe the others."""
     requests: dict[str, Term] = Field(default_factory=dict)
@@ -435,8 +438,8 @@ class PoolUse(Model):
 class NodeSpec(Model):
     """One node of a graph: when it runs, which inputs it takes, and the body that it runs.
 
-    The scheduler evaluates its terms. They can read `params`, `tasks.<sibling>`, `run` and `node`.
-    A sibling is another node of the same graph.
+    The scheduler evaluates its terms. They can read `params`, `tasks.<sibling>`, `previous`, `run`
+    and `node`. A sibling is another node of the same graph.
 
     When the siblings in `after` have ended, the scheduler checks `trigger`, `requires` and `when`,
     in that order. If all allow the node to run, it evaluates `inputs` and starts the body.
@@ -532,6 +535,9 @@ class Plan(Model):
     """
     codebase: dict[str, CodebaseFile] = Field(default_factory=dict)
     """The files that the arguments of Python steps may name."""
+    labels: dict[str, Term] = Field(default_factory=dict)
+    """Terms that are evaluated in the top graph's scope when the run ends."""
+    previous: dict[str, Previous] = Field(default_factory=dict)
     triggers: list[Trigger] = Field(default_factory=list)
     notify: list[NotifyRule] = Field(default_factory=list)
     paused: bool | None = None

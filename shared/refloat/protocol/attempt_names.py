@@ -5,10 +5,13 @@ attempt without being told where it is, and a repeated message cannot create a s
 """
 
 import hashlib
+import json
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from refloat.common.model import Json
+from refloat.plan.model import Plan
 from refloat.protocol.events import Event, NodeEvent
 from refloat.protocol.projects import SHARED
 
@@ -57,3 +60,8 @@ def slug(text: str, length: int = 18) -> str:
 def content_digests_in(text: str) -> list[str]:
     """Find the URIs of the content store in `text`, and return their digests."""
     return re.findall(rf"/{SHARED}/content/([0-9a-f]{{64}})\b", text)
+
+
+def given_content(plan: Plan, params: dict[str, Json]) -> list[str]:
+    """The digests of the content that a run's parameters and its `previous` runs name."""
+    return content_digests_in(json.dumps([params, [each.found for each in plan.previous.values()]]))

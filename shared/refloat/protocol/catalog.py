@@ -3,8 +3,8 @@
 These are part of the stored format. bus/catalog.py reads and writes them.
 """
 
-from datetime import datetime
-from typing import Literal
+from datetime import datetime, timedelta
+from typing import Final, Literal
 
 from pydantic import Field
 
@@ -14,6 +14,13 @@ from refloat.plan.triggers import NotifyRule, Trigger
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.pipelines import Firing, Notification, PipelineVersion
 from refloat.protocol.projects import ProjectName
+
+ON_TIME: Final = timedelta(minutes=1)
+"""An occasion that is older than this was missed."""
+WAS_PAUSED: Final = "the pipeline was paused"
+CONDITION_IS_FALSE: Final = "its condition is false"
+NOT_WANTED: Final = (WAS_PAUSED, CONDITION_IS_FALSE)
+"""The reasons for skipping a firing that are no trouble."""
 
 
 class Version(PipelineVersion):
@@ -143,6 +150,18 @@ class NotificationRequest(Message):
     notification: Notification
     receiver: str
     created_at: datetime
+
+
+def decided_until(entry: Entry, armed: ArmedTrigger, cursor: TriggerCursor) -> datetime:
+    """The time after which a schedule's times are still to be fired or skipped."""
+    trigger, after = armed.trigger, max(armed.since, cursor.done_until or armed.since)
+    if armed.backfill:
+        return after
+    if not trigger.keeps_times:
+        return max(after, entry.unpaused_at or after)
+    if trigger.starts_at:
+        return cursor.done_until or trigger.starts_at - timedelta(microseconds=1)
+    return after
 
 
 def with_params(submission: RunSubmitted, params: dict[str, Json]) -> dict[str, Json]:

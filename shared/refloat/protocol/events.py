@@ -14,6 +14,7 @@ from typing import Annotated, Final, Literal, TypeAlias
 from pydantic import Base64Bytes, ConfigDict, Field, PositiveInt, StringConstraints
 from pydantic.json_schema import SkipJsonSchema
 
+from refloat.common import limits
 from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.teams import DEFAULT_PROJECT
@@ -36,8 +37,11 @@ RunId: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{RUN_ID_PATTERN}$
 CommandId: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{COMMAND_ID_PATTERN}$")]
 LabelName: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{LABEL_PATTERN}$")]
 Labels: TypeAlias = Annotated[
-    dict[LabelName, Annotated[str, StringConstraints(max_length=256)]], Field(max_length=32)
+    dict[LabelName, Annotated[str, StringConstraints(max_length=limits.LABEL_CHARS)]],
+    Field(max_length=limits.LABELS),
 ]
+Metrics: TypeAlias = dict[str, float | None]
+"""The last value of each metric. It is None if that was not a finite number."""
 Verdict: TypeAlias = Literal["fatal", "wait", "system", "user"]
 NodeOutcome: TypeAlias = Literal["succeeded", "failed", "cancelled", "skipped"]
 StopCause: TypeAlias = Literal["cancel", "timeout", "wait"]
@@ -135,6 +139,17 @@ class Triggered(Model):
     """The names of the runs that led to this one, each by triggering the next."""
 
 
+class Git(Model):
+    """The state of the git repository from which a pipeline was sent."""
+
+    # It is both written and read, and must have one schema for the two.
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
+    commit: str = Field(pattern="^[0-9a-f]{40}([0-9a-f]{24})?$")
+    clean: bool
+    """Whether the working tree was exactly that commit."""
+
+
 class RunSubmitted(Command):
     """Start a run.
 
@@ -165,6 +180,7 @@ class RunSubmitted(Command):
     priority: Priority | None = None
     """Runs with a higher one go first, for slots and in pools. Without one it is 0."""
     trigger: Triggered | None = None
+    git: Git | None = None
     codebase: SkipJsonSchema[Codebase | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
@@ -206,6 +222,8 @@ class RunRetryRequested(Command):
     trials: PositiveInt | None = None
     cache: bool | None = None
     dry_run: bool = False
+    git: Git | None = None
+    """Where `source` comes from."""
     codebase: SkipJsonSchema[Codebase | None] = None
     local: SkipJsonSchema[LocalFiles | None] = None
 
@@ -247,6 +265,8 @@ class Forecast(Model):
     node_id: str
     action: Literal["keep", "run", "skip", "undecided"]
     reason: str
+    tasks: int | None = 1
+    """How many tasks the node stands for. It is null for a loop whose items are not known yet."""
 
 
 class CommandAccepted(Message):
@@ -304,6 +324,8 @@ class RunStarted(Event):
     """The top-level nodes. Nodes inside groups and loops appear as they are reached."""
     notes: list[Problem] = Field(default_factory=list)
     priority: int = 0
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The pipeline's own labels, as far as they are known before its tasks have run."""
 
 
 class Revision(Model):
@@ -353,7 +375,17 @@ class RunResumed(Reopening):
     traceparent: SkipJsonSchema[str | None] = None
 
 
-class RunSucceeded(Event):
+class Ending(Event):
+    """The fields that RunSucceeded, RunFailed and RunCancelled share."""
+
+    metrics: Metrics = Field(default_factory=dict)
+    labels: dict[str, str] | None = None
+    """All the run's labels from now on. It is null if they stay as they were."""
+    outputs_so_far: SkipJsonSchema[dict[str, Json]] = Field(default_factory=dict)
+    """If it did not succeed, the outputs that `previous` gives to a later run."""
+
+
+class RunSucceeded(Ending):
     """The epoch has ended in success, with the pipeline's outputs.
 
     The scheduler commits it, and clients read it.
@@ -363,7 +395,7 @@ class RunSucceeded(Event):
     outputs: dict[str, Json]
 
 
-class RunFailed(Event):
+class RunFailed(Ending):
     """The epoch has ended in failure.
 
     The scheduler commits it, and clients read it.
@@ -373,7 +405,7 @@ class RunFailed(Event):
     cause: Cause
 
 
-class RunCancelled(Event):
+class RunCancelled(Ending):
     """The epoch has ended because the run was cancelled.
 
     The scheduler commits it, and clients read it.
@@ -390,6 +422,8 @@ class RunRejected(Event):
 
     type: Literal["RunRejected"] = "RunRejected"
     problems: list[Problem]
+    name: str = ""
+    """The pipeline's name, if that could be read."""
 
 
 class Resources(Model):
@@ -537,8 +571,9 @@ class AttemptEnded(NodeEvent):
 
     started_at: datetime | None = None
     finished_at: datetime
+    metrics: Metrics = Field(default_factory=dict)
     measures: SkipJsonSchema[Measures | None] = None
-    """The metrics that were collected, if the attempt is part of a trial."""
+    """What a search has collected, if the attempt is part of a trial."""
     note: SkipJsonSchema[str] = ""
     """Something about how it ran, which the run shows among its notes."""
     executor: SkipJsonSchema[str] = ""
@@ -572,6 +607,8 @@ class NodeSucceeded(AttemptEnded):
     """What the attempt wrote besides its declared outputs."""
     origin: SkipJsonSchema[str] = ""
     """For a result from the cache, the key of the attempt that made it."""
+    origin_node: SkipJsonSchema[str] = ""
+    """The id of that attempt's node."""
 
 
 class NodeFailed(AttemptEnded):

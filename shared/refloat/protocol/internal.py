@@ -20,6 +20,7 @@ from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.model import Generated, Memo, Origin, Plan, RetryPolicy, Reuse, Runnable
+from refloat.plan.previous import Previous
 from refloat.plan.search import Collector, Study
 from refloat.protocol.catalog import NotificationRequest
 from refloat.protocol.events import (
@@ -31,6 +32,7 @@ from refloat.protocol.events import (
     Facts,
     Leftover,
     Message,
+    Metrics,
     NodeEvent,
     NodeFailed,
     NodeWaiting,
@@ -75,6 +77,8 @@ class CompileRequest(Message):
     retry: RunRetryRequested | None = None
     premises: ResultsToCheck = Field(default_factory=ResultsToCheck)
     """For a resume, what must be unchanged if the run's results are to be kept."""
+    previous: dict[str, Previous] = Field(default_factory=dict)
+    """For a resume, the earlier runs that were found at the start."""
     deploying: bool = False
     """Whether the check is for storing the pipeline, whose runs may give further parameters."""
 
@@ -84,6 +88,8 @@ class Declared(Model):
 
     type: str
     required: bool
+    description: str = ""
+    choices: list[Json] = Field(default_factory=list)
 
 
 class Compilation(Event):
@@ -99,6 +105,8 @@ class Compilation(Event):
 
     type: Literal["Compilation"] = "Compilation"
     project: ProjectName = DEFAULT_PROJECT
+    name: str = ""
+    """The pipeline's name, which may be known although there is no plan."""
     plan: Plan | None = None
     params: dict[str, Json] = Field(default_factory=dict)
     problems: list[Problem] = Field(default_factory=list)
@@ -489,6 +497,20 @@ class FileRequest(NodeEvent):
     member: str | None = None
     """A file of the artifact. None asks for the list of its files, as JSON."""
     offset: int = 0
+    wanted: Literal["bytes", "size", "reports"] = "bytes"
+    """Of a log, it can also ask for the size, or for the `Reports` from `offset` on, as JSON."""
+    collector: Collector | None = None
+    """How a search reads metrics from that log."""
+
+
+class Reports(Model):
+    """The metrics that a part of a log reports."""
+
+    rows: list[Metrics]
+    """The values of each report, in order."""
+    offset: int
+    """Where the next part begins."""
+    has_more: bool
 
 
 class Lookup(Model):

@@ -16,7 +16,7 @@ from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.codebase import Codebase
 from refloat.plan.model import BackendName
 from refloat.plan.triggers import Overlap, Trigger, TriggerKind
-from refloat.protocol.events import EncodedFile, Labels, Message, Priority, Sender
+from refloat.protocol.events import EncodedFile, Git, Labels, Message, Priority, Sender
 from refloat.protocol.projects import ProjectName
 
 RUN_HEADER: Final = "Refloat-Run"
@@ -53,6 +53,7 @@ class DeployRequest(PipelineRequest):
     priority: Priority | None = None
     cron: str | None = None
     timezone: str | None = None
+    git: Git | None = None
     codebase: SkipJsonSchema[Codebase | None] = None
     cache: SkipJsonSchema[bool] = True
     triggers: SkipJsonSchema[list[Trigger]] = Field(default_factory=list)
@@ -140,6 +141,7 @@ class PipelineVersion(Model):
     backend: BackendName
     params: dict[str, Json]
     """The values that it was deployed with."""
+    git: Git | None = None
 
 
 class StoredPipeline(Model):

@@ -5,16 +5,17 @@ the plan, which says what kind each node is and what it waits for.
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from refloat.common.model import Json
 from refloat.plan import model as plans
+from refloat.plan.search import Collector
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, NodeEvent
 from refloat.protocol.node_ids import ancestors, child_id, short_name
 from refloat.runs.projection import RunProjection
 from refloat.runs.timeline import Timeline
-from refloat.runs.views import GraphNode
+from refloat.runs.views import AttemptOfRun, GraphNode
 
 
 class RunDetails:
@@ -23,16 +24,18 @@ class RunDetails:
     def __init__(self, run_id: str, only: Collection[str]) -> None:
         self.projection = RunProjection(run_id, only)
         self.inputs: dict[str, dict[str, Json]] = {}
+        self.origins: dict[str, AttemptOfRun | None] = {}
         self._timeline = Timeline()
         self._plan: plans.Plan | None = None
         self._generated: dict[str, plans.Plan] = {}
-        """The plans that were compiled while the run went on, by the nodes that call them."""
 
     def apply(self, event: Event) -> None:
         self.projection.apply(event)
         match event:
             case internal.NodeScheduled() | internal.NodeEntered():
                 self.inputs[event.node_id] = event.inputs
+            case events.NodeSucceeded():
+                self.origins[event.node_id] = origin_of(event)
             case internal.RunCompiled():
                 self._plan = event.plan
             case internal.GraphCompiled() if event.plan:
@@ -57,21 +60,45 @@ class RunDetails:
         return graph_node
 
     def spec(self, node_id: str) -> plans.NodeSpec | None:
-        """The node's definition, which is found through those of the nodes around it."""
-        if (plan := self._plan) is None:
-            return None
-        top, *inner = reversed([node_id, *ancestors(node_id)])
-        found, parent = plan.graphs[plan.entry].nodes.get(top), top
-        for each in inner:
-            match found and found.body:
-                case plans.Loop(each=item) | plans.Search(each=item):
-                    found = item
-                case plans.Call(graph=graph, generated=None):
-                    found = plan.graphs[graph].nodes.get(short_name(each))
-                case plans.Call() if parent in self._generated:
-                    plan = self._generated[parent]
-                    found = plan.graphs[plan.entry].nodes.get(short_name(each))
-                case _:
-                    return None
-            parent = each
-        return found
+        return find_spec(self._plan, self._generated, node_id)[0] if self._plan else None
+
+    def collector(self, node_id: str) -> Collector | None:
+        """How the innermost search around the node reads metrics, if there is one."""
+        for spec in filter(None, map(self.spec, ancestors(node_id))):
+            if isinstance(spec.body, plans.Search):
+                return spec.body.study.collector
+        return None
+
+
+def find_spec(
+    plan: plans.Plan, generated: Mapping[str, plans.Plan], node_id: str
+) -> tuple[plans.NodeSpec | None, plans.Plan]:
+    """A node's definition, found through those of the nodes around it, and the plan that has it.
+
+    `generated` has the plans that were compiled while the run went on, by the nodes that call them.
+    """
+    top, *inner = reversed([node_id, *ancestors(node_id)])
+    found, parent = plan.graphs[plan.entry].nodes.get(top), top
+    for each in inner:
+        match found and found.body:
+            case plans.Loop(each=item) | plans.Search(each=item):
+                found = item
+            case plans.Call(graph=graph, generated=None):
+                found = plan.graphs[graph].nodes.get(short_name(each))
+            case plans.Call() if parent in generated:
+                plan = generated[parent]
+                found = plan.graphs[plan.entry].nodes.get(short_name(each))
+            case _:
+                return None, plan
+        parent = each
+    return found, plan
+
+
+def origin_of(cached: events.NodeSucceeded) -> AttemptOfRun | None:
+    """The attempt that made a result which comes from the cache, if that is on record."""
+    if not (cached.cached_from and cached.origin_node):
+        return None
+    run_uid, _, attempt = cached.origin.split(".")
+    return AttemptOfRun(
+        run_id=cached.cached_from, run_uid=run_uid, node_id=cached.origin_node, attempt=int(attempt)
+    )

@@ -20,7 +20,17 @@ from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.gates import Question
 from refloat.plan.model import BackendName
 from refloat.plan.search import Objective, Trial
-from refloat.protocol.events import Budget, Cause, Facts, Failure, GateKind, NodeOutcome, Triggered
+from refloat.protocol.events import (
+    Budget,
+    Cause,
+    Facts,
+    Failure,
+    GateKind,
+    Git,
+    Metrics,
+    NodeOutcome,
+    Triggered,
+)
 from refloat.runs.notebook_table import as_html
 
 __all__ = ["Attempt", "Failure", "Node", "Run", "RunStateName", "RunSummary"]
@@ -73,6 +83,8 @@ class Node(Model):
     id: str
     state: NodeStateName = "pending"
     outputs: dict[str, Json] = Field(default_factory=dict)
+    metrics: Metrics = Field(default_factory=dict)
+    """What the attempt that gave its outcome reported last."""
     attempts: list[Attempt] = Field(default_factory=list)
     reason: str = ""
     until: datetime | None = None
@@ -111,12 +123,17 @@ class RunSummary(Model):
     epoch: int = 0
     seq: int = 0
     labels: dict[str, str] = Field(default_factory=dict)
+    metrics: Metrics = Field(default_factory=dict)
+    """Once it has ended: its outputs that are numbers, and its nodes' metrics as `node.name`."""
+    git: Git | None = None
     pipeline: str | None = None
     """The stored version that it runs, as `name@3`. A resume with another source clears it."""
     trigger: Triggered | None = None
     priority: int = 0
     approvals: int = 0
     """How many of its nodes are waiting for approval."""
+    cancelling: bool = False
+    """Whether it has been cancelled, and has not ended yet."""
     traceparent: str | None = None
     """The span of whoever submitted the run, or last resumed it."""
     started_at: datetime | None = None
@@ -127,6 +144,22 @@ class RunSummary(Model):
     @property
     def finished(self) -> bool:
         return self.state not in ("pending", "running")
+
+    @property
+    def pipeline_name(self) -> str:
+        """The name under which its pipeline is stored, or else the one in its source."""
+        return self.pipeline.partition("@")[0] if self.pipeline else self.name
+
+
+class ListedRun(RunSummary):
+    """A run as the index and the list of runs have it."""
+
+    params: dict[str, Json] = Field(default_factory=dict)
+    """Those of its parameters that are short."""
+    cause: Cause | None = None
+    """Why it failed, or the first problem for which it was rejected. Its texts may be cut."""
+    labelled_at: datetime | None = None
+    """When it last ended with other labels than it had before."""
 
 
 class Run(RunSummary):

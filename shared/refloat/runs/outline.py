@@ -20,7 +20,7 @@ from refloat.protocol import events, internal
 from refloat.protocol.events import Event, NodeEvent
 from refloat.protocol.node_ids import ancestors
 from refloat.runs.models import UNFINISHED, NodeStateName, RunSummary
-from refloat.runs.projection import summarise
+from refloat.runs.summaries import summarise
 
 Levels: TypeAlias = dict[str, dict[str, str]]
 """For each parent's id, the rows of its children by their ids. The top level's parent is ""."""

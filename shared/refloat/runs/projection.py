@@ -2,58 +2,21 @@
 
 The clients, the command line and the gateway all use `RunProjection`, so they show the same thing.
 It only records what the events say. What happens next is decided by the scheduler, which has its
-own state and takes only `summarise` from here.
+own state.
 """
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import Final
 
 from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.plan.search import Trial
 from refloat.protocol import events, internal
-from refloat.protocol.events import Event, Failure, NodeEvent
+from refloat.protocol.events import Event, Failure, Metrics, NodeEvent
 from refloat.protocol.node_ids import ancestors, item_number
 from refloat.protocol.pools import waiting_for
-from refloat.runs.models import UNFINISHED, Approval, Attempt, Node, NodeStateName, Run, RunSummary
-
-_APPROVALS: Final = {"GateReached": 1, "GateClosed": -1}
-
-
-def summarise(run: RunSummary, event: Event) -> None:
-    """Bring a summary up to date with the run's next event."""
-    run.seq, run.epoch = event.seq, event.epoch
-    match event:
-        case NodeEvent():  # Most events are these, so they skip the checks below.
-            if event.type in _APPROVALS and getattr(event, "waits_for", None) == "approval":
-                run.approvals += _APPROVALS[event.type]
-            return
-        case events.RunSubmitted():
-            run.run_uid, run.started_at = event.run_uid, event.time
-            run.project, run.submitted_by = event.project or run.project, event.by
-            run.backend = event.backend or run.backend
-            run.labels, run.traceparent = event.labels, event.traceparent
-            run.pipeline, run.trigger = event.pipeline, event.trigger
-            run.priority = event.priority or 0
-        case events.RunStarted():
-            run.name, run.state, run.priority = event.name, "running", event.priority
-        case events.RunResumed():
-            # A run has no name until it has compiled, so a rejected one is pending again.
-            run.state = "running" if run.name else "pending"
-            run.resumed_at, run.finished_at = event.time, None
-            run.traceparent = event.traceparent or run.traceparent
-            run.pipeline = event.revision.submission.pipeline if event.revision else run.pipeline
-        case events.RunSucceeded():
-            run.state, run.finished_at = "succeeded", event.time
-        case events.RunFailed():
-            run.state, run.finished_at = "failed", event.time
-        case events.RunCancelled():
-            run.state, run.finished_at = "cancelled", event.time
-        case events.RunRejected():
-            run.state, run.finished_at = "rejected", event.time
-    if run.finished:
-        run.approvals = 0
+from refloat.runs.models import UNFINISHED, Approval, Attempt, Node, NodeStateName, Run
+from refloat.runs.summaries import summarise
 
 
 class RunProjection:
@@ -73,6 +36,8 @@ class RunProjection:
         self._trial_params: dict[str, list[Json]] = {}
         self._trial_parents: dict[str, dict[int, int | None]] = {}
         """For each search, the parameters of its trials, by trial number."""
+        self._metrics: dict[str, Metrics] = {}
+        """Those of each node's last attempt, if it had any. A resume may keep that result."""
         self._cut_off: list[Node] = []
         """The nodes that were unfinished when the epoch ended."""
         self._is_whole = only is None
@@ -105,6 +70,7 @@ class RunProjection:
                 node = self._get_or_add(event.node_id)
                 _update_node(node, event)
                 self._update_search(node, event)
+                self._update_metrics(node, event)
                 if isinstance(event, events.AttemptEnded) and event.note:
                     note = Problem(path="", message=event.note)
                     self.has_new_note = note not in run.notes
@@ -162,6 +128,15 @@ class RunProjection:
             node.trial = None
             _set_state(node, "running")
 
+    def _update_metrics(self, node: Node, event: NodeEvent) -> None:
+        if isinstance(event, events.AttemptEnded):
+            if event.metrics or node.id in self._metrics:
+                self._metrics[node.id] = event.metrics
+        elif isinstance(event, events.NodeFinished) and node.id in self._metrics:
+            was_stopped = event.trial is not None and event.trial.state == "stopped"
+            if event.state in ("succeeded", "failed") or was_stopped:
+                node.metrics = self._metrics[node.id]
+
     def _update_search(self, node: Node, event: NodeEvent) -> None:
         """Record a search's proposals, and give each trial's node its `Trial`."""
         if isinstance(event, events.NodeExpanded) and event.objective:
@@ -206,7 +181,7 @@ def _reset(node: Node) -> None:
     if node.state == "succeeded" and node.attempts and not node.cached_from:
         # A resume may replace the result, which can then still be downloaded from its attempt.
         node.attempts[-1].outputs = node.attempts[-1].outputs | node.outputs
-    node.outputs = {}
+    node.outputs, node.metrics = {}, {}
     node.kept = node.tolerated = False
     node.items = node.objective = node.trial = None
     _set_state(node, "pending")

@@ -3,15 +3,21 @@
 They are plain JSON, and the HTTP API sends them as they are.
 """
 
-from typing import Literal
+import re
+from datetime import UTC, datetime
+from typing import Final, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.model import Json, Model
+from refloat.common.problems import quote
 from refloat.plan.model import Task
-from refloat.runs.models import Node, NodeStateName, Run, RunStateName, RunSummary
+from refloat.plan.search import Collector
+from refloat.runs.models import ListedRun, Node, NodeStateName, Run, RunStateName
 from refloat.runs.timeline import Span
+
+_SORTS: Final = "`started`, `duration`, `params.NAME`, `metrics.NAME` or `labels.NAME`"
 
 
 class RunOverview(Run):
@@ -33,6 +39,13 @@ class GraphNode(Node):
     spans: list[Span] = Field(default_factory=list)
 
 
+class AttemptOfRun(Model):
+    run_id: str
+    run_uid: str
+    node_id: str
+    attempt: int
+
+
 class NodeDetail(GraphNode):
     """A node of the graph, with the inputs that it was last given."""
 
@@ -40,6 +53,10 @@ class NodeDetail(GraphNode):
     has_inputs: SkipJsonSchema[bool] = Field(default=False, exclude=True)
     task: SkipJsonSchema[Task | None] = Field(default=None, exclude=True)
     """This and `has_inputs` are for `refloat debug`, and are no part of the public JSON."""
+    collector: SkipJsonSchema[Collector | None] = Field(default=None, exclude=True)
+    """If it is part of a trial, how its search reads its metrics."""
+    origin: SkipJsonSchema[AttemptOfRun | None] = Field(default=None, exclude=True)
+    """If its result is from the cache, the attempt that made that."""
 
 
 class _Query(Model):
@@ -64,33 +81,45 @@ class NodePage(Model):
 
 
 class RunQuery(_Query):
-    """Which runs a page has. Those that most recently started or ended come first."""
+    """Which runs a page has. Without `sort`, those that most recently changed come first."""
 
     state: RunStateName | None = None
     search: str = Field("", description="Part of the id or the name.")
+    name: str = Field("", description="The whole name of its pipeline, stored or not.")
     label: list[str] = Field([], description="`name=value` or `name`. A run must have them all.")
     pipeline: str = Field("", description="A stored pipeline's name, or `name@3` for one version.")
+    by: str = Field("", description="Who submitted it.")
+    since: datetime | None = Field(
+        None, description="It started then or later. The default zone is UTC."
+    )
+    until: datetime | None = Field(None, description="It started before then.")
     waiting: bool = Field(False, description="Only the runs that wait for an approval.")
+    sort: str = Field("", description=f"{_SORTS}, with a `-` before it for the highest first.")
     limit: int = Field(50, ge=1, le=1000)
     cursor: int | None = Field(None, ge=1)
 
-    def fits(self, run: RunSummary) -> bool:
-        """Whether a run passes every filter but `search`."""
-        version = run.pipeline or ""
-        if self.pipeline and self.pipeline not in (version, version.partition("@")[0]):
-            return False
-        if self.state not in (None, run.state) or (self.waiting and not run.approvals):
-            return False
-        wanted = (each.partition("=") for each in self.label)
-        return all(
-            name in run.labels and (not equals or run.labels[name] == value)
-            for name, equals, value in wanted
-        )
+    @field_validator("since", "until")
+    @classmethod
+    def _with_zone(cls, time: datetime | None) -> datetime | None:
+        return time.replace(tzinfo=UTC) if time and not time.tzinfo else time
+
+    @field_validator("sort")
+    @classmethod
+    def _known_column(cls, sort: str) -> str:
+        if sort and not re.fullmatch(r"-?(started|duration|(params|metrics|labels)\..+)", sort):
+            raise ValueError(f"{quote(sort)} is not a column. Use {_SORTS}")
+        return sort
+
+    @property
+    def is_filtered(self) -> bool:
+        return any(value for name, value in self if name not in ("sort", "limit", "cursor"))
 
 
 class RunPage(Model):
-    runs: list[RunSummary]
+    runs: list[ListedRun]
     next: int | None
     """The `cursor` for the next page."""
     stored: int | None
     """How many runs there are, whatever was asked for. It is null if several projects have any."""
+    total: int | None = None
+    """How many runs pass the filters. A reader that has not looked at all of them gives null."""

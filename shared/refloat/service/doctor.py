@@ -86,9 +86,9 @@ async def _examine_runs(bus: Bus, has_executor: Callable[[RunSummary], bool]) ->
     runs: list[RunSummary] = []
     looked_at = 0
     async with aclosing(RunIndex(bus).latest()) as latest:
-        async for _, run in latest:
+        async for row in latest:
             looked_at += 1
-            runs += [] if run.finished else [run]
+            runs += [] if row.finished_at else [row.run]
             if len(runs) == _RUNS_SHOWN or looked_at == _RUNS_SEARCHED:
                 break
 

@@ -105,6 +105,10 @@ class Recorder(Protocol):
 
     def add_sleep(self, stem: str, duration: Any, after: Any) -> None: ...
 
+    def add_labels(self, labels: dict[str, Any]) -> None: ...
+
+    def add_previous(self, labels: dict[str, Any]) -> Any: ...
+
 
 class TaskDecorator(Protocol):
     @overload

@@ -1,4 +1,4 @@
-"""`refloat.report`, which prints metrics in a form that a search tells from other output."""
+"""`refloat.report`, which prints metrics in a form that an executor tells from other output."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ reported: ContextVar[dict[str, float] | None] = ContextVar("reported", default=N
 
 
 def report(**metrics: Any) -> None:
-    """Report metrics, each as a number. A search reads them, and they are in the step's log."""
+    """Report metrics, each as a number. Call it again and again to draw their curves."""
     numbers = {}
     for name, value in metrics.items():
+        if name.split() != [name] or "=" in name:
+            raise ValueError(f"the metric {name!r} has a space or = in its name. Use _ or /.")
         try:
             numbers[name] = float(value)
         except (TypeError, ValueError):

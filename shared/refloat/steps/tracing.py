@@ -44,6 +44,8 @@ class Trace:
         self.given: dict[str, Any] = {}
         """The parameters that the source needs a value for. An artifact's URI is a local path."""
         self.python: dict[str, Any] = {"lines": {}, "optional": [], "plans": []}
+        self.labels: dict[str, Any] = {}
+        self.previous: dict[str, Any] = {}
         self.of_main: set[str] = set()
         """The names in `__main__` that steps need."""
         self.names: set[str] = set()
@@ -108,7 +110,9 @@ class Trace:
         return f"params['{name}']"
 
     def source(self, top: dict[str, Any]) -> str:
+        of_run = {"labels": self.labels, "previous": self.previous}
         document = {"params": self.params, **top, "python": self.python}
+        document |= {name: entries for name, entries in of_run.items() if entries}
         text = json.dumps(document, indent=1, ensure_ascii=False)
         return _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -181,6 +185,29 @@ class Graph:
 
     def add_sleep(self, stem: str, duration: Any, after: Any) -> None:
         self._add_gate(stem, {"sleep": self._option(duration, "duration", calling_place())}, after)
+
+    def add_labels(self, labels: dict[str, Any]) -> None:
+        if self._outer:
+            fix = "Return the value, and label the run in the pipeline around this one."
+            raise Mistake("only the pipeline that is run can call refloat.label", fix)
+        for name, value in labels.items():
+            self._trace.note_line(f"labels.{name}", place := calling_place())
+            self._trace.labels[name] = self._label(value, name, place)
+
+    def add_previous(self, labels: dict[str, Any]) -> Future:
+        name, place = f"run-{len(self._trace.previous) + 1}", calling_place()
+        self._trace.note_line(f"previous.{name}", place)
+        wanted = {key: self._label(value, key, place) for key, value in labels.items()}
+        self._trace.previous[name] = {"labels": wanted}
+        found = Future(f"previous['{name}']", "the previous run", None)
+        found._keys = ["run_id", "outputs"]
+        return found
+
+    def _label(self, value: Any, name: str, place: tuple[str, int]) -> Any:
+        if type(value) not in (Future, str, bool, int, float):
+            fix = "Give it text, a number, a bool, or the result of a task."
+            raise Mistake(f"the label {name} is a {type_name(value)}", fix, place)
+        return self.value(value, f"the label {name}")
 
     def _add_gate(self, stem: str, fields: dict[str, Any], after: Any) -> str:
         if not (type(stem) is str and re.fullmatch(r"[A-Za-z_]\w{0,99}", stem, re.ASCII)):

@@ -18,7 +18,7 @@ from tests.support.api_server import open_api
 from tests.support.kubelet import Kubelet
 from tests.support.waiting import TIMEOUT, eventually
 
-GAP = resumable_log.GAP_NOTE.decode()
+GAP = resumable_log.SOURCE_GAP_NOTE.decode()
 
 
 class Executor:

@@ -54,9 +54,7 @@ async def look_up(attempt: AttemptContext, backend: Backend) -> dict[str, Json] 
             ):
                 continue
             if await asyncio.to_thread(_acquire_artifacts, attempt, entry):
-                attempt.cached_from, attempt.origin = entry.run_id, entry.origin
-                attempt.measures, attempt.dependencies = entry.measures, entry.dependencies
-                return entry.outputs
+                return _take(attempt, entry)
     except Exception as error:  # Each fsspec driver raises its own error types.
         log.warning("cannot read the cache", attempt=attempt.names.label, error=repr(error))
     return None
@@ -69,10 +67,15 @@ def _look_up_memo(
     wanted = {name for name, output in attempt.task.outputs.items() if not output.optional}
     for entry in cache_entries.latest(attempt.executor.store, key, max_age):
         if wanted <= entry.outputs.keys() and _acquire_artifacts(attempt, entry):
-            attempt.cached_from, attempt.origin = entry.run_id, entry.origin
-            attempt.measures = entry.measures
-            return entry.outputs
+            return _take(attempt, entry)
     return None
+
+
+def _take(attempt: AttemptContext, entry: Entry) -> dict[str, Json]:
+    attempt.cached_from, attempt.dependencies = entry.run_id, entry.dependencies
+    attempt.origin, attempt.origin_node = entry.origin, entry.node_id
+    attempt.measures, attempt.metrics = entry.measures, entry.metrics
+    return entry.outputs
 
 
 async def record_execution(attempt: AttemptContext, backend: Backend) -> None:
@@ -101,6 +104,7 @@ async def save_result(attempt: AttemptContext, backend: Backend, outputs: dict[s
         origin=attempt.names.key,
         outputs=outputs,
         measures=attempt.measures,
+        metrics=attempt.metrics,
         dependencies=dependencies,
     )
     try:

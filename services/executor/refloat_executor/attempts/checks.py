@@ -7,7 +7,6 @@ runs their nodes again.
 """
 
 import asyncio
-import json
 import secrets
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,7 +16,7 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.common.values import artifacts_in
-from refloat.protocol.attempt_names import content_digests_in, run_folder
+from refloat.protocol.attempt_names import content_digests_in, given_content, run_folder
 from refloat.protocol.events import UNSET, Dependency
 from refloat.protocol.internal import Compilation, ResultsToCheck
 from refloat_executor.attempts import inputs, remotes
@@ -119,12 +118,12 @@ def _store_path_params(compilation: Compilation, executor: ExecutorContext) -> N
                     path=f"params.{name}", message=f"cannot read {given}: {message}", fix=fix
                 )
                 compilation.problems.append(problem)
-    # The run owns all content that its parameters name, as a path or inside a text, and its
-    # codebase, so that the content is kept for as long as the run is.
-    parts = (
-        {each.part for each in compilation.plan.codebase.values()} if compilation.plan else set()
-    )
-    for digest in {*content_digests_in(json.dumps(compilation.params)), *parts} - {""}:
+    if (plan := compilation.plan) is None:
+        return
+    # The run owns all content that it is given, as a path or inside a text, and its codebase, so
+    # that the content is kept for as long as the run is.
+    parts = {each.part for each in plan.codebase.values()}
+    for digest in {*given_content(plan, compilation.params), *parts} - {""}:
         with suppress(OSError):  # The first task to read the artifact reports the error.
             owners.acquire(executor.store, owner, digest)
             uploads.release_oldest(executor.store, digest)

@@ -39,6 +39,7 @@ from refloat.protocol.events import (
     Dependency,
     Facts,
     Leftover,
+    Metrics,
     NodeEvent,
     NodeFailed,
     NodeStarted,
@@ -207,10 +208,11 @@ class AttemptContext:
         )
         """Writes `log`, for a back end whose work outlives its executor."""
         self.measures: Measures | None = None
+        self.metrics: Metrics = {}
         self.cached_from: str | None = None
         """For a result from the cache, the id of the run that made it."""
-        self.origin = ""
-        """For a result from the cache, the key of the attempt that made it."""
+        self.origin = self.origin_node = ""
+        """For a result from the cache, the key of the attempt that made it, and its node's id."""
         self.lookup_scope = f"{request.run_uid}.{request.epoch}"
         """Names this epoch of the run. Its attempts may share costly lookups of dependencies."""
         self.host_path: Callable[[str], Path] = Path

@@ -13,11 +13,13 @@ from typing import Any, Final
 from refloat.common.model import Json, utc_now
 from refloat.common.regex import occurs
 from refloat.protocol.events import AttemptEnded, Facts, NodeFailed, NodeSucceeded
+from refloat.runs.summaries import first_metrics
 from refloat_executor.attempts import cache
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.context import AttemptContext
 from refloat_executor.attempts.leaks import masked
 from refloat_executor.failures import facts
+from refloat_executor.metrics import reports
 from refloat_executor.storage.capped_log import END_BYTES, complete_log, is_incomplete
 from refloat_executor.storage.disk import read_piece
 
@@ -38,7 +40,6 @@ async def build_end_event(
     """
     common: dict[str, Any] = {
         "identity": attempt.request.identity,
-        "note": attempt.note,
         "measures": attempt.measures,
         "executor": attempt.executor.executor_id,
         "started_at": attempt.started_at,
@@ -61,6 +62,7 @@ async def build_end_event(
             with suppress(OSError):
                 await asyncio.to_thread(_add_log_evidence, outcome, attempt)
     mask = attempt.mask
+    common["note"] = attempt.note
     if isinstance(outcome, Facts):
         outcome.message = "; ".join(filter(None, [outcome.message, *attempt.failure_hints[:3]]))
         masked_texts = {
@@ -70,17 +72,21 @@ async def build_end_event(
         return NodeFailed(
             **attempt.about,
             **common,
+            metrics=attempt.metrics,
             facts=outcome.model_copy(update=masked_texts),
             outputs=masked(attempt.extra_outputs, mask, mask_values=True),
         )
     outputs = masked(outcome, mask, mask_values=False)
+    attempt.metrics = first_metrics(reports.in_metadata(outputs) | attempt.metrics)
     await cache.save_result(attempt, backend, outputs)
     return NodeSucceeded(
         **attempt.about,
         **common,
+        metrics=attempt.metrics,
         outputs=outputs,
         cached_from=attempt.cached_from,
         origin=attempt.origin,
+        origin_node=attempt.origin_node,
         undeclared=masked(attempt.extra_outputs, mask, mask_values=True),
         leftover=attempt.leftover,
     )
@@ -89,9 +95,16 @@ async def build_end_event(
 async def _store_records(attempt: AttemptContext, *, has_log: bool) -> None:
     store, folder = attempt.executor.store, attempt.names.folder
     if has_log:
-        await asyncio.to_thread(store.put_path, attempt.log, f"{folder}/log")
+        await asyncio.to_thread(_store_log, attempt, f"{folder}/log")
     if attempt.manifest:
         await asyncio.to_thread(store.write, f"{folder}/manifest", attempt.masked_manifest)
+
+
+def _store_log(attempt: AttemptContext, key: str) -> None:
+    """It takes the metrics too, which saves every attempt a second trip to a thread."""
+    found = reports.last_values(attempt.log)
+    attempt.metrics, attempt.note = attempt.metrics | found.metrics, attempt.note or found.fault
+    attempt.executor.store.put_path(attempt.log, key)
 
 
 def _add_log_evidence(found: Facts, attempt: AttemptContext) -> None:

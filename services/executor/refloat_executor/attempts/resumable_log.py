@@ -22,11 +22,10 @@ from pydantic import ConfigDict, Field
 from refloat.common import aio, limits
 from refloat.common.model import Model, utc_now
 from refloat_executor.metrics.meter import Meter, Readings
-from refloat_executor.storage.capped_log import CappedLog
+from refloat_executor.storage.capped_log import SOURCE_GAP_NOTE, CappedLog
 from refloat_executor.storage.disk import read_piece
 from refloat_executor.storage.store import Store
 
-GAP_NOTE: Final = b"refloat: lines may be missing here, as Kubernetes no longer serves them.\n"
 _PART: Final = 256 * limits.KIB
 _FIRST_DELAY: Final = 3
 """Seconds before the first snapshot, which spares a short task from making any."""
@@ -113,7 +112,7 @@ class ResumableLog:
         """At the attempt's end, mark the gaps of containers that went while nobody read them."""
         for position in self._inherited.values():
             if not (position.is_at_end or position.has_gap):
-                self.write(b"\n" + position.label + GAP_NOTE)
+                self.write(b"\n" + position.label + SOURCE_GAP_NOTE)
                 if self._meter and position.has_metrics:
                     self._meter.note_gap()
         self._inherited.clear()

@@ -1,4 +1,5 @@
-"""Finds a trial's metrics in what it prints or writes, with no change to its command.
+"""Finds metrics in what a task prints or writes.
 
-Read meter.py first. It collects the values that lines.py and tensorboard.py parse.
+reports.py reads those that any task reports. meter.py collects a trial's, with no change to its
+command, from the values that lines.py and tensorboard.py parse.
 """

@@ -18,7 +18,7 @@ from refloat.steps.metrics import MARK
 _SEPARATORS: Final = ",_'\u00a0\u202f\u2009"
 """The characters that may separate groups of thousands."""
 # This matches everything that could be part of a value, so that `1.5k` is never read as 1.5.
-# `_number` then decides whether the match is a number.
+# `number_in` then decides whether the match is a number.
 _VALUE: Final = rf"""[-+\u2212]?(?:(?i:nan|inf(?:inity)?)\b|\.?\d(?:
     \d
     | \.(?=\d|[eE][-+]?\d)
@@ -64,17 +64,17 @@ class LineReader:
             pairs = (((match[1] or "").strip(), match[2]) for match in matches)
         else:
             yield from (
-                (m[1], _number(m[3]), m[2] == "=") for m in self._default_pattern.finditer(text)
+                (m[1], number_in(m[3]), m[2] == "=") for m in self._default_pattern.finditer(text)
             )
             return
         for name, value in pairs:
             if name in self._collector.names and not isinstance(value, bool):
                 with suppress(TypeError, ValueError, OverflowError):
                     is_text = isinstance(value, str) and re.search(r"\d", value)
-                    yield name, _number(value) if is_text else float(value), True
+                    yield name, number_in(value) if is_text else float(value), True
 
 
-def _number(text: str) -> float | None:
+def number_in(text: str) -> float | None:
     """None if the text could stand for more than one number, as `1,5` or `1.5k` could."""
     text = text.strip().replace("\u2212", "-").removesuffix("%")
     if grouped := _GROUPED.fullmatch(text):

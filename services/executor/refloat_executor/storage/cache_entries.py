@@ -9,9 +9,11 @@ import time
 from contextlib import suppress
 from typing import Final
 
+from pydantic import Field
+
 from refloat.common.model import Json, Model
 from refloat.plan.search import Measures
-from refloat.protocol.events import Dependency
+from refloat.protocol.events import Dependency, Metrics
 from refloat.protocol.projects import SHARED
 from refloat_executor.storage.store import Store
 
@@ -30,6 +32,7 @@ class Entry(Model):
     """The key of the attempt that made the result."""
     outputs: dict[str, Json]
     measures: Measures | None
+    metrics: Metrics = Field(default_factory=dict)
     dependencies: list[Dependency]
 
 

@@ -9,6 +9,7 @@ All I/O here is blocking.
 """
 
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,13 @@ _GAP_NOTE: Final = b"\nrefloat: a part of this log is lost here, as the disk did
 _LIMIT_NOTE: Final = b"\nrefloat: this log is too long to keep. Excerpts follow, and then its end."
 _EXCERPT_NOTE: Final = b"\n[...]\n"
 _END_NOTE: Final = b"\nrefloat: the end of this log follows.\n"
+SOURCE_GAP_NOTE: Final = (
+    b"refloat: lines may be missing here, as Kubernetes no longer serves them.\n"
+)
+CUT: Final = re.compile(
+    b"|".join(re.escape(note.strip()) for note in (_GAP_NOTE, _END_NOTE, SOURCE_GAP_NOTE))
+)
+"""Finds the places in a log before which something is missing."""
 
 
 class CappedLog:

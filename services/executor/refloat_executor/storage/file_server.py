@@ -6,6 +6,7 @@ that is an error has the header `ERROR_HEADER`.
 
 import asyncio
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Final
 from faststream import Response
 
 from refloat.common import limits
-from refloat.protocol.attempt_names import attempt_names
+from refloat.protocol.attempt_names import attempt_names, content_digests_in
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import ERROR_HEADER, FileRequest, Member
 from refloat_executor.storage.content import ContentStore, Damaged
@@ -25,13 +26,19 @@ PIECE: Final = 384 * limits.KIB
 """The most bytes in one reply, which must fit in a NATS message."""
 
 
-async def serve(request: FileRequest, content: ContentStore, folder: Path) -> Response:
-    """Answer one request. A running attempt's log is read from its local `folder`."""
+class _Elsewhere(FileNotFoundError):
+    """An artifact that a task has put somewhere else, so that a retry would not bring it here."""
+
+
+async def serve(request: FileRequest, answer: Callable[[], bytes]) -> Response:
+    """Reply with what `answer` reads, or with its error."""
     try:
-        return Response(await asyncio.to_thread(_read, request, content, folder))
+        return Response(await asyncio.to_thread(answer))
     except (FileNotFoundError, Damaged) as error:
         message = "the task wrote no data for it"
-        if request.uri:
+        if isinstance(error, _Elsewhere):
+            message = f"{request.uri} is not in Refloat's store. Get it from where it is."
+        elif request.uri:
             what = error if isinstance(error, Damaged) else f"{request.uri} is not there"
             message = f"{what}. `refloat retry {request.run_id}` makes it again."
         return Response(message.encode(), headers={ERROR_HEADER: "not_found"})
@@ -39,7 +46,8 @@ async def serve(request: FileRequest, content: ContentStore, folder: Path) -> Re
         return Response(f"cannot read the store: {error}".encode(), headers={ERROR_HEADER: "store"})
 
 
-def _read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
+def read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
+    """One piece of a file. A running attempt's log is read from its local `folder`."""
     store, base = content.store, attempt_names(request).folder
     if request.uri is None:
         with suppress(FileNotFoundError):
@@ -48,7 +56,11 @@ def _read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
             return store.read(f"{base}/{request.record}", request.offset, PIECE)
         return b""  # An empty log is not stored, and a process has no manifest.
     if (key := store.key_of(request.uri)) is None:
-        raise FileNotFoundError
+        raise (
+            _Elsewhere
+            if "://" in request.uri and not content_digests_in(request.uri)
+            else FileNotFoundError
+        )
     listing = None
     if place := content.locate(request.uri):
         key, listing = _download_listing(content, *place)

@@ -98,8 +98,8 @@ async def get_node_with_task(context: Ctx, run_id: str, node: str) -> Response:
 
 @router.get("/runs/{run_id}/submission")
 @needs("viewer")
-async def get_submission(context: Ctx, run_id: str) -> Response:
-    return _json(await context.reader.submission(run_id))
+async def get_submission(context: Ctx, run_id: str, epoch: int | None = None) -> Response:
+    return _json(await context.reader.submission(run_id, epoch))
 
 
 @router.get("/runs/{run_id}/events")
@@ -132,7 +132,7 @@ async def read_file(
     body: _Fields,
     executor: Annotated[str | None, Query(pattern=_EXECUTOR)] = None,
 ) -> Response:
-    wanted = _parse(FileRequest, body)
+    wanted = _parse(FileRequest, body | {"wanted": "bytes"})
     if (run := await context.reader.summary(run_id)).run_uid != wanted.run_uid:
         raise no_such_run(run_id)
     # Unlike a stream, an answer of a stated length cannot be cut short unseen, behind any proxy.

@@ -44,6 +44,7 @@ _ONLY_FOR_A_RUN: Final = (
     "reuse",
     "trials",
     "labels",
+    "git",
     "priority",
 )
 

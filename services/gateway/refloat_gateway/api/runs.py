@@ -15,6 +15,8 @@ from refloat.common.model import Model
 from refloat.plan.search import Objective, Trial
 from refloat.protocol import events
 from refloat.runs import leaderboards
+from refloat.runs.comparisons import Comparison
+from refloat.runs.lineage import Lineage
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
 from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Ctx
@@ -36,8 +38,15 @@ class Leaderboard(Model):
 @router.get("/runs")
 @needs("viewer")
 async def list_runs(context: Ctx, query: Annotated[RunQuery, Query()]) -> RunPage:
-    """List runs. Those that most recently started or ended come first."""
+    """List runs, each with its metrics and its short parameters."""
     return await context.reader.runs(query)
+
+
+@router.get("/compare")
+@needs("viewer")
+async def compare_runs(context: Ctx, run: Annotated[list[str], Query()]) -> Comparison:
+    """What differs between two to ten runs, and their metrics."""
+    return await context.reader.compare(run)
 
 
 @router.get("/runs/{run_id}", response_model=RunOverview)
@@ -82,6 +91,13 @@ async def list_nodes(context: Ctx, run_id: str, query: Annotated[NodeQuery, Quer
 async def get_node(context: Ctx, run_id: str, node: str) -> NodeDetail:
     """A node, with its inputs."""
     return await context.reader.node(run_id, node)
+
+
+@router.get("/runs/{run_id}/lineage")
+@needs("viewer")
+async def get_lineage(context: Ctx, run_id: str, name: str, node: str | None = None) -> Lineage:
+    """What made the output `name` of a node, or without `node` of the run."""
+    return await context.reader.lineage(run_id, node, name)
 
 
 @router.get(

@@ -37,6 +37,12 @@ _SECURITY_HEADERS: Final = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }
+_SANDBOX_PATH: Final = "/dashboard/outputs/sandbox.html"
+_SANDBOX_POLICY: Final = (
+    "sandbox allow-scripts; default-src data: blob: 'unsafe-inline' 'unsafe-eval'; "
+    "form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
+)
+"""For the page that shows a task's HTML. It has no origin, and can load nothing from any host."""
 
 
 class _CutOff(Exception):
@@ -70,7 +76,10 @@ class Guard:
             nonlocal checked_at
             if message["type"] == "http.response.start":
                 caching = {"Cache-Control": "no-store" if is_api else "no-cache"}
-                MutableHeaders(scope=message).update(_SECURITY_HEADERS | caching)
+                headers = _SECURITY_HEADERS | caching
+                if scope["path"] == _SANDBOX_PATH:
+                    headers["Content-Security-Policy"] = _SANDBOX_POLICY
+                MutableHeaders(scope=message).update(headers)
                 checked_at = time.monotonic()
             elif time.monotonic() - checked_at > _CHECK_INTERVAL:
                 if not await _is_still_allowed(request):

@@ -74,7 +74,7 @@ async def archive_experiment(context: Ctx, once: Once, experiment_id: str) -> Js
         for record, _ in await Recurring(context).all(experiment_id=experiment_id):
             await Recurring(context).disable(record["recurring_run_id"])
         label = f"{LABELS['experiment_id']}={experiment_id}"
-        for run in (await every_run(context.reader, None, [label]))[0]:
+        for run in (await every_run(context.reader, label=[label]))[0]:
             await store.change(f"run.{run.run_uid}", storage_state="ARCHIVED")
         for key, record in (await store.all("run")).items():
             if record.get("experiment_id") == experiment_id:

@@ -11,7 +11,6 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.model import Json
 from refloat.common.problems import Invalid, quote
-from refloat.common.values import is_artifact
 from refloat.expressions import budget
 from refloat.plan.functions import flatten
 from refloat.plan.gates import Gate
@@ -20,9 +19,9 @@ from refloat.plan.model import Call, Loop, Runnable, Search
 from refloat.plan.search import CHECKPOINT, PARENTS_CHECKPOINT
 from refloat.plan.terms import ABSENT, evaluate, evaluate_all
 from refloat.protocol import events, internal
-from refloat.protocol.events import Cause, Event, Facts, NodeOutcome
+from refloat.protocol.events import Event, Facts, NodeOutcome
 from refloat.protocol.node_ids import child_id
-from refloat_scheduler.core import gates, generated, pools, searches, window
+from refloat_scheduler.core import endings, gates, generated, pools, searches, window
 from refloat_scheduler.core.frames import space_digest
 from refloat_scheduler.core.ordering import within
 from refloat_scheduler.core.outdated import makers_of
@@ -59,6 +58,7 @@ def advance(run: RunState, now: datetime, *, quick: bool = False) -> Event | Non
             params=run.params,
             nodes=nodes,
             notes=run.plan.notes,
+            labels=endings.early_labels(run),
             priority=run.plan.priority
             if run.submission.priority is None
             else run.submission.priority,
@@ -346,7 +346,7 @@ def _finished(
 
 def _finish_run(run: RunState, root: Frame) -> Event | None:
     """Return the run's last event, after having its leftovers removed."""
-    end = _end(run, root)
+    end = endings.ending_of(run, root)
     for node_id, leftover in run.leftovers.items():
         # A leftover that holds data stays after a failure, because a resume will need it.
         due = not leftover.holds_data or isinstance(end, events.RunSucceeded)
@@ -354,24 +354,3 @@ def _finish_run(run: RunState, root: Frame) -> Event | None:
             number = run.nodes[node_id].attempt.number
             return internal.RemovalRequested(node_id=node_id, attempt=number, leftover=leftover)
     return None if run.removing else end
-
-
-def _end(run: RunState, root: Frame) -> Event:
-    if root.cause and run.halt != "cancel":
-        return events.RunFailed(cause=root.cause)
-    if run.halt or root.was_stopped:
-        return events.RunCancelled()
-    assert root.graph is not None
-    outputs = {}
-    for name, term in root.graph.outputs.items():
-        try:
-            budget.spend_on_size(value := evaluate(term, root.scope))
-        except Invalid as error:
-            message = f"outputs.{name}: {error.message}"
-            advice = error.fix or "Correct the expression."
-            cause = Cause(verdict="fatal", rule="invalid-input", message=message, advice=advice)
-            return events.RunFailed(cause=cause)
-        outputs[name] = None if value is ABSENT else value
-    if root.graph.spreads and isinstance(result := outputs.get("result"), dict | None):
-        outputs = outputs if is_artifact(result) else result or {}
-    return events.RunSucceeded(outputs=outputs)

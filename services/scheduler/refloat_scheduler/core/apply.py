@@ -15,9 +15,10 @@ from refloat.protocol import events, internal
 from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import Cause, Event, NodeEvent
 from refloat.protocol.node_ids import ancestors
-from refloat.runs.projection import summarise
+from refloat.runs.summaries import summarise
 from refloat_scheduler.core import frames, gates, generated, timers, window
 from refloat_scheduler.core.early_stopping import in_order, record_rungs
+from refloat_scheduler.core.scopes import top_scope
 from refloat_scheduler.core.state import (
     OMITTED,
     RUN_LIMIT,
@@ -104,7 +105,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         node.history.attempt = AttemptState(event.attempt)
     attempt = node.attempt
     if isinstance(event, events.AttemptEnded):
-        attempt.measures = event.measures
+        attempt.measures, attempt.metrics = event.measures, event.metrics or None
         attempt.exit_code = event.facts.exit_code if isinstance(event, events.NodeFailed) else 0
         listed = tuple(event.dependencies)
         attempt.dependencies = run.dependencies.setdefault(listed, listed)
@@ -342,6 +343,7 @@ def _store_result(
         attempt.dependencies,
         body.files if isinstance(body, Task) else None,
         body.step.code if isinstance(body, Task) and body.step else None,
+        attempt.metrics,
     )
     # A leftover that is created again as it was, such as a ConfigMap, changes nothing for later
     # nodes, so it does not count as having run.
@@ -385,16 +387,7 @@ def _finish(run: RunState, node: NodeState, event: events.NodeFinished) -> None:
 
 def _start(run: RunState) -> None:
     assert run.plan is not None
-    scheduled_at = run.summary.trigger.time if run.summary.trigger else run.summary.started_at
-    facts = {
-        "id": run.summary.run_id,
-        "uid": run.summary.run_uid,
-        "name": run.plan.name,
-        "started_at": f"{run.summary.started_at:%Y-%m-%dT%H:%M:%SZ}",
-        "scheduled_at": f"{scheduled_at:%Y-%m-%dT%H:%M:%SZ}",
-    }
-    scope = {"params": run.params, "run": facts, "tasks": {}}
-    run.root = frames.open_graph(run, None, run.plan.graphs[run.plan.entry], scope)
+    run.root = frames.open_graph(run, None, run.plan.graphs[run.plan.entry], top_scope(run))
 
 
 def _halt_at_limit(run: RunState, rule: str, message: str, advice: str) -> None:

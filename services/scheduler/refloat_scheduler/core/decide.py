@@ -21,9 +21,9 @@ from refloat_scheduler.core.transitions import Phase
 _CONTENT: Final = [
     name
     for name in events.RunSubmitted.model_fields
-    if name not in Command.model_fields and name != "local"
+    if name not in Command.model_fields and name not in ("local", "git")
 ]
-"""The fields that say what a submission runs. `local` only says which machine it came from."""
+"""The fields that say what a submission runs. `local` and `git` say where it came from."""
 
 
 def decide(run: RunState, message: Event) -> list[Event]:
@@ -205,7 +205,7 @@ def _decide_compilation(run: RunState, done: internal.Compilation) -> list[Event
     if run.plan is not None or run.summary.finished:
         return []
     if done.plan is None or done.problems:
-        return [events.RunRejected(problems=done.problems)]
+        return [events.RunRejected(problems=done.problems, name=done.name)]
     return [internal.RunCompiled(plan=done.plan, params=done.params)]
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from refloat.common.problems import Invalid
-from refloat.plan.model import Call, Loop, Resource, Search, Task
+from refloat.plan.model import Call, Loop, NodeSpec, Resource, Search, Task
 from refloat.plan.terms import addresses, evaluate_all
 from refloat.protocol.events import Event, Forecast
 from refloat_scheduler.core import handle
@@ -23,7 +23,7 @@ from refloat_scheduler.core.transitions import Phase
 
 def forecast(copy: RunState, retry: Event, now: datetime) -> list[Forecast]:
     """Raises Refused if the resume would be refused. `copy` must be thrown away afterwards."""
-    before = {node.id: node.outcome for node in copy.nodes.values()}
+    before = {node.id: _standing(copy, node) for node in copy.nodes.values()}
     copy.unbounded = True
     for _ in handle(copy, retry, now):
         pass
@@ -31,7 +31,33 @@ def forecast(copy: RunState, retry: Event, now: datetime) -> list[Forecast]:
     shown = (n for n in live if not n.inner or (n.inner.search and n.phase is Phase.OPEN))
     found = {node.id: _forecast(copy, node, before.get(node.id)) for node in shown}
     _propagate_through_after(copy, live, found)
+    for node in (each for each in live if each.id in found and each.outcome is None):
+        found[node.id].tasks = _count_tasks(copy, node.spec, {})
     return list(found.values())
+
+
+def _standing(run: RunState, node: NodeState) -> str:
+    """A node's outcome. One that has none is `under way`, or is still `pending`."""
+    is_under_way = not run.summary.finished and node.phase not in (Phase.BLOCKED, Phase.QUEUED)
+    return node.outcome or ("under way" if is_under_way else "pending")
+
+
+def _count_tasks(run: RunState, spec: NodeSpec, counted: dict[str, int | None]) -> int | None:
+    """How many tasks a node stands for, or None if only the run can tell.
+
+    `counted` has the answer for each graph. It is None while the graph is being counted, which
+    makes that the answer for a recursion.
+    """
+    body = spec.body
+    if isinstance(body, Loop | Search) or (isinstance(body, Call) and body.generated):
+        return None
+    if not isinstance(body, Call):
+        return 1
+    if body.graph not in counted:
+        counted[body.graph] = None
+        sizes = [_count_tasks(run, each, counted) for each in run.graphs[body.graph].nodes.values()]
+        counted[body.graph] = None if None in sizes else sum(filter(None, sizes))
+    return counted[body.graph]
 
 
 def _propagate_through_after(
@@ -64,11 +90,13 @@ def _propagate_through_after(
 
 
 def _forecast(run: RunState, node: NodeState, before: str | None) -> Forecast:
-    """Forecast one node. `before` is its outcome before the resume."""
+    """Forecast one node. `before` is how it stood before the resume."""
 
     def entry_for(action: str, reason: str) -> Forecast:
         return Forecast.model_validate({"node_id": node.id, "action": action, "reason": reason})
 
+    if before == "under way":
+        return entry_for("keep", "it is under way, and goes on")
     if node.inner:
         return entry_for("run", "the search goes on")
     if node.gate:
@@ -130,7 +158,7 @@ def _why_it_must_run(
         return "you asked to rerun it, or what it depends on"
     if before is None:
         return "it is new"
-    if before in ("skipped", "cancelled") and result is None:
+    if before in ("skipped", "cancelled", "pending") and result is None:
         return "it was cancelled" if before == "cancelled" else "it has not run"
     if before == "failed" and not node.tolerated:
         changes = _changes(run, node)

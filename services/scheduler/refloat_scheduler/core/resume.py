@@ -29,7 +29,7 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
     _check_combination(command)
     if not command.dry_run:  # A forecast reports a fix's problems first.
         _check_ended(run)
-    replaced = [] if command.source is None else ["source", "files", "pipelines"]
+    replaced = [] if command.source is None else ["source", "files", "pipelines", "git"]
     # A source that is edited in the browser comes alone, and its steps keep the run's code.
     brings_code = command.codebase or any(name.endswith(".py") for name in command.files)
     replaced += ["codebase"] if brings_code else []
@@ -49,7 +49,11 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
     }
     retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
     return internal.CompileRequest(
-        run_id=command.run_id, submission=submission, retry=retry, premises=results_to_check(run)
+        run_id=command.run_id,
+        submission=submission,
+        retry=retry,
+        premises=results_to_check(run),
+        previous=run.plan.previous if run.plan else {},
     )
 
 

@@ -19,7 +19,7 @@ _NO_EFFECT: Final = {
     "body": {
         "origins": True, "requests": True, "limits": True, "parallelism": True, "graph": True,
         "each": True, "study": {"trials"}, "pod": {"lines"}, "manifest": {"lines"},
-        "step": {"codebase"},
+        "step": {"codebase"}, "media": True,
     },
 }  # fmt: skip
 """The fields of a NodeSpec that cannot change its result, or that are compared separately."""

@@ -1,13 +1,28 @@
 """Builds the scope in which a node's terms are evaluated.
 
-A scope is what expressions can name: `params`, `tasks`, `run` and `node`, and in a loop also `item`
-and `index`.
+A scope is what expressions can name: `params`, `tasks`, `previous`, `run` and `node`, and in a loop
+also `item` and `index`.
 """
 
 from collections import Counter
 
 from refloat.common.model import Json
 from refloat_scheduler.core.state import RUN_LIMIT, Frame, NodeState, RunState
+
+
+def top_scope(run: RunState) -> dict[str, Json]:
+    """The scope of the top graph, before any of its nodes has ended."""
+    assert run.plan is not None
+    scheduled_at = run.summary.trigger.time if run.summary.trigger else run.summary.started_at
+    facts = {
+        "id": run.summary.run_id,
+        "uid": run.summary.run_uid,
+        "name": run.plan.name,
+        "started_at": f"{run.summary.started_at:%Y-%m-%dT%H:%M:%SZ}",
+        "scheduled_at": f"{scheduled_at:%Y-%m-%dT%H:%M:%SZ}",
+    }
+    previous = {name: each.found for name, each in run.plan.previous.items()}
+    return {"params": run.params, "run": facts, "tasks": {}, "previous": previous}
 
 
 def scope_of(run: RunState, node: NodeState) -> dict[str, Json]:

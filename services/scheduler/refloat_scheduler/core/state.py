@@ -23,6 +23,7 @@ from refloat.protocol.events import (
     Facts,
     GateReached,
     Leftover,
+    Metrics,
     NodeEvent,
     NodeOutcome,
     Resources,
@@ -30,7 +31,7 @@ from refloat.protocol.events import (
     StopCause,
 )
 from refloat.protocol.internal import GraphWanted, PoolWanted, SearchEnded, TrialsWanted
-from refloat.runs.models import RunSummary
+from refloat.runs.models import ListedRun
 from refloat_scheduler.core.transitions import Phase
 
 RUN_LIMIT: Final = "$deadline"
@@ -198,6 +199,7 @@ class AttemptState:
     written: dict[str, Json] | None = None
     """The outputs that the attempt had written when it failed, if later nodes may read those."""
     measures: Measures | None = None
+    metrics: Metrics | None = None
     objective_values: dict[int, float | None] = field(default_factory=dict)
     """The objective's values that the running attempt has reported, by their number."""
 
@@ -226,6 +228,7 @@ class Result:
     """The digest of the task's bundle, so that a forecast can name the files that changed."""
     code: str | None = None
     """The same for the code of a Python step."""
+    metrics: Metrics | None = None
 
 
 @dataclass(slots=True)
@@ -337,7 +340,7 @@ class NodeState:
 
 @dataclass(slots=True)
 class RunState:
-    summary: RunSummary
+    summary: ListedRun
     submission: RunSubmitted | None = None
     """The submission as it was first made."""
     revised: RunSubmitted | None = None
@@ -413,7 +416,7 @@ class RunState:
 
     @classmethod
     def empty(cls, run_id: str) -> "RunState":
-        return cls(RunSummary(run_id=run_id))
+        return cls(ListedRun(run_id=run_id))
 
     @property
     def is_dormant(self) -> bool:

@@ -12,7 +12,7 @@ from refloat.plan.search import in_pages
 from refloat.protocol import events, internal
 from refloat.protocol.audit_trail import AuditEntry, entry_for
 from refloat.protocol.events import Event, NodeEvent
-from refloat.runs.models import RunSummary
+from refloat.runs.models import ListedRun
 from refloat_scheduler.core.ordering import effects_before, is_followed
 from refloat_scheduler.core.searches import spare_wanted, trials_so_far
 from refloat_scheduler.core.state import NodeState, RunState
@@ -23,7 +23,7 @@ from refloat_scheduler.core.trials import collector_for
 class EpochEnd(NamedTuple):
     """Stands for a message on the feed of endings."""
 
-    run: RunSummary
+    run: ListedRun
     event: Event
 
 
@@ -38,10 +38,10 @@ Work: TypeAlias = (
     | internal.Deletion
     | events.GateReached
     | AuditEntry
-    | RunSummary
+    | ListedRun
     | EpochEnd
 )
-"""A RunSummary stands for an update of the run index. `Outbox` knows where each of these goes."""
+"""A ListedRun stands for an update of the run index. `Outbox` knows where each of these goes."""
 
 
 class _Address(TypedDict):
@@ -66,6 +66,8 @@ def _requests_for(run: RunState, event: Event) -> list[Work]:
         return [] if piece is None else [piece]
     if isinstance(event, events.RunDeleteRequested):
         return [internal.Deletion(run_id=event.run_id, run_uid=event.run_uid)]
+    if isinstance(event, events.RunCancelRequested):
+        return [run.summary.model_copy()]
     if not isinstance(
         event, (events.RunSubmitted, events.RunStarted, events.RunResumed, *events.EPOCH_ENDS)
     ):

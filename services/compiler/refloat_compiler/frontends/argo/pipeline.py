@@ -132,7 +132,10 @@ def _as_resource(top: Place, others: list[Place], source: Source) -> Interface:
         top = _as_workflow(top)
     refuse_templates(top, others, source.context)
     listed = by_name(items(top, "spec", "arguments", "parameters"), values=True)
-    params = {name: Param("str", each.origin) for name, each in listed.items()}
+    params = {
+        name: Param("str", each.origin, description=text(each, "description"))
+        for name, each in listed.items()
+    }
     interface = Interface(
         text(top, "metadata", "name") or text(top, "metadata", "generateName").rstrip("-"),
         source.graph,

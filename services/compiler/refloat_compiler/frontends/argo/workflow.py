@@ -137,7 +137,12 @@ class Workflow:
             value = scope.static_value(own[name]) if own else ABSENT
             choices = [parameter_text(each) or each.text() for each in items(place, "enum")]
             params[name.partition(".")[2]] = Param(
-                "str", (plain or place).origin, value, not own, choices or None
+                "str",
+                (plain or place).origin,
+                value,
+                not own,
+                choices or None,
+                text(place, "description"),
             )
         params |= {name: each for name, each in others.items() if name not in params}
         outputs = [self.entry.keys[each] for each in self.entry.outputs] if self.entry else []

@@ -18,6 +18,8 @@ from refloat.config.operator_file import OperatorConfig
 from refloat.documents.fields import Place
 from refloat.plan.codebase import Codebase, CodebaseFile
 from refloat.plan.model import Graph
+from refloat.plan.previous import Previous
+from refloat.plan.terms import Term
 from refloat.plan.triggers import NotifyRule, Trigger
 from refloat.protocol.bundles import Files
 from refloat.reach.walk import Code
@@ -164,11 +166,13 @@ class Interface:
     parallelism: int | None = None
     inherits: bool = False
     """Whether its tasks take the caller's settings and files. Only the native format's do."""
+    labels: dict[str, Term] = field(default_factory=dict)
+    previous: dict[str, Previous] = field(default_factory=dict)
     triggers: list[Trigger] = field(default_factory=list)
     notify: list[NotifyRule] = field(default_factory=list)
     paused: bool | None = None
     priority: int = 0
-    """These four go into the `Plan`, if this is the main pipeline."""
+    """These six go into the `Plan`, if this is the main pipeline."""
 
 
 @dataclass
@@ -199,3 +203,8 @@ class Source:
     """Compiles another file, given the place that names it, its path, its arguments and what it
     inherits. An argument that is not static is ABSENT. Returns None after reporting a problem."""
     inherited: Inherited
+
+    @property
+    def is_called(self) -> bool:
+        """Whether a task calls this pipeline, which is then not the whole run."""
+        return self.path is not None or self.context.is_generated

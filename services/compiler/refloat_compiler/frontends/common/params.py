@@ -22,6 +22,7 @@ class Param:
     default: Json = ABSENT
     required: bool = False
     choices: list[Json] | None = None
+    description: str = ""
     takes_pickles: bool = False
     """Whether it is a Python function's, which may be given a value that JSON cannot hold."""
     read: Callable[[Json], Json] | None = None

@@ -31,6 +31,7 @@ _RESOURCES: Final = (
     ("limits", "memory", "resourceMemoryLimit", "memoryLimit", 10**9),
     ("requests", "memory", "resourceMemoryRequest", "memoryRequest", 10**9),
 )
+_MEDIA: Final = {"system.HTML": "html", "system.Markdown": "md"}
 _BUCKET_MOUNT_PATH: Final = re.compile(r"""(?<![\w/.])/(gcs|s3|minio)/""")
 """A folder under which KFP mounts buckets. Code that names one may work out a path from a URI, so
 it is given the local copy's path as the URI."""
@@ -46,6 +47,9 @@ def read_container(
     nullable = python_source.nullable_outputs(function) if function else set()
     placeholders.has_local_uris = _BUCKET_MOUNT_PATH.search("\n".join(words)) is not None
     task = Task(outputs=_outputs(placeholders.outputs, nullable), report=REPORT, isolated=True)
+    for name, declared in placeholders.outputs.artifacts.items():
+        title = declared.type.get("schemaTitle") if isinstance(declared.type, dict) else None
+        task.media |= {name: _MEDIA[title]} if isinstance(title, str) and title in _MEDIA else {}
     if image := fields.get("image"):
         task.image, task.origins["image"] = image.read(placeholders.text), image.origin
     else:

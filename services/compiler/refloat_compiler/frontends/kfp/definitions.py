@@ -107,6 +107,7 @@ def _read_parameter(place: Place, dialect: Dialect) -> Param:
         place.problem(f"a parameter of type {spelled} is not known", RECOMPILE)
     required = not flag(place, "isOptional") and "defaultValue" not in fields
     param = Param(kind or "json", place.origin, required=required)
+    param.description = text(place, "description")
     if default := fields.get("defaultValue"):
         param.default = default.try_compute(lambda: typed(dialect.value(default), param))
     if "literals" in fields:

@@ -7,7 +7,7 @@ from refloat.documents.fields import Place
 
 PIPELINE: Final = (
     "version", "name", "description", "params", "files", "defaults", "tasks", "finally", "outputs",
-    "deadline", "parallelism", "fail_fast", "triggers", "notify",
+    "deadline", "parallelism", "fail_fast", "triggers", "notify", "labels", "previous",
 )  # fmt: skip
 NOT_IN_PIPELINE: Final = {
     **dict.fromkeys(("steps", "jobs"), "Did you mean 'tasks'?"),

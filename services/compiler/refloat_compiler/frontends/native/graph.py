@@ -6,6 +6,7 @@ references between tasks in whatever order they are written. A node runs after t
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from refloat.common.problems import quote, suggest
 from refloat.config.task_settings import read_bool, read_pool, read_retry, read_reuse, read_timeout
@@ -44,6 +45,17 @@ class _Entry:
     callee: Interface | None = None
 
 
+class ReadGraph(NamedTuple):
+    """A task in a group may depend on a task outside it, and then the whole group must wait."""
+
+    after: list[str]
+    """All the outside tasks that the graph depends on."""
+    follows: list[str]
+    """Those of them that an `after` names."""
+    scope: Scope
+    """What can be read once the graph's tasks have ended."""
+
+
 @dataclass
 class GraphReader:
     source: Source
@@ -52,13 +64,8 @@ class GraphReader:
 
     def read(
         self, name: str, owner: Place, fields: dict[str, Place], scope: Scope, defaults: Settings
-    ) -> tuple[list[str], list[str]]:
-        """Add the graph `name` to the plan.
-
-        A task in a group may depend on a task outside it, and then the whole group must wait. So
-        this returns the `after` and the `follows` for the group's node: all the outside tasks that
-        the graph depends on, and those of them that an `after` names.
-        """
+    ) -> ReadGraph:
+        """Add the graph `name` to the plan."""
         main, finals = (
             self._entries(fields.get(key), scope, defaults) for key in ("tasks", "finally")
         )
@@ -99,7 +106,7 @@ class GraphReader:
             if isinstance(node.body, Loop):
                 read = (nodes.get(name) for name in producers([node.inputs["items"]]))
                 node.body.skips_null = any(n is not None and isinstance(n.body, Loop) for n in read)
-        return [other for other in awaited if other not in nodes], followed
+        return ReadGraph([other for other in awaited if other not in nodes], followed, scope)
 
     def _entries(self, listed: Place | None, scope: Scope, defaults: Settings) -> list[_Entry]:
         places = named_entries(listed)
@@ -211,7 +218,7 @@ class GraphReader:
 
     def _group(self, graph: str, entry: _Entry, scope: Scope, settings: Settings) -> NodeSpec:
         inputs, inner = calls.group_params(entry.fields.get("params"), scope)
-        after, follows = self.read(graph, entry.place, entry.fields, inner, settings)
+        after, follows, _ = self.read(graph, entry.place, entry.fields, inner, settings)
         if not entry.fields.keys() & {"for_each", "search"}:
             limit = read_parallelism(entry.fields.get("parallelism"), scope)
             self.source.context.graphs[graph].parallelism = limit

@@ -12,7 +12,7 @@ from refloat.plan.model import OutputType
 from refloat.plan.terms import ABSENT
 from refloat_compiler.frontends.common.context import Interface, Source
 from refloat_compiler.frontends.common.params import Param, convert
-from refloat_compiler.frontends.native import numbers
+from refloat_compiler.frontends.native import labels, numbers
 from refloat_compiler.frontends.native.container import TYPES
 from refloat_compiler.frontends.native.failing import stop_at_failure
 from refloat_compiler.frontends.native.fields import NOT_IN_PIPELINE, PIPELINE
@@ -72,7 +72,7 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
     interface.triggers = read_triggers(fields.get("triggers"), params)
     interface.notify = read_notify(fields["notify"]) if "notify" in fields else []
     for key in sorted(fields.keys() & {"triggers", "notify"}):
-        if source.path or source.context.is_generated:
+        if source.is_called:
             source.context.note(fields[key], f"`{key}` has no effect in a pipeline that is called")
         elif not source.context.environment.is_stored:
             source.context.note(fields[key], f"`{key}` takes effect only through `refloat deploy`")
@@ -84,7 +84,10 @@ def compile_native(documents: list[Place], source: Source) -> Interface:
     reader = GraphReader(source, FileLists(source), notes)
     for listed in defaults.files:
         reader.files.check(listed)
-    reader.read(source.graph, top, fields, scope, defaults)
+    scope = labels.with_previous(fields.get("previous"), scope)
+    at_end = reader.read(source.graph, top, fields, scope, defaults).scope
+    interface.labels = labels.read_labels(fields.get("labels"), at_end, source)
+    interface.previous = labels.read_previous(fields.get("previous"), scope, source, interface)
     source.context.graphs[source.graph].spreads = notes.spreads
     if read_bool(fields.get("fail_fast"), scope.read_static):
         stop_at_failure(source.context.graphs[source.graph], source.context.graphs)
@@ -95,18 +98,22 @@ def _read_param(place: Place) -> Param:
     """A parameter, written as its default alone, or as a mapping with `type` or `default`."""
     kind: OutputType | None = None
     default: Place | None = place
+    description = ""
     if place.is_mapping and place.entries().keys() & {"type", "default"}:
         fields = place.fields(("type", "default", "description"))
         default = fields.get("default")
+        description = (fields["description"].text() or "") if "description" in fields else ""
         if "type" in fields:
             kind = cast(OutputType, fields["type"].choice(TYPES, "types") or "json")
     if default is None or default.is_null:
         if kind is None:
             fix = "Give it a default, or write {type: str} to make it required."
             place.problem("the parameter has neither a default nor a type", fix)
-        return Param(kind or "json", place.origin, required=kind is not None)
+        return Param(
+            kind or "json", place.origin, required=kind is not None, description=description
+        )
     tree = default.tree
-    param = Param(kind or type_of(default.value()), place.origin)
+    param = Param(kind or type_of(default.value()), place.origin, description=description)
     kind = param.type
     if kind == "path":
         value = default.try_compute(lambda: convert(default.value(), param))

@@ -135,6 +135,8 @@ def _as_cel_access(key: str) -> str:
 def _fix_name(name: str, names: Names) -> str:
     if name in ("item", "index"):
         return "Only a task with `for_each` or `search` has it."
+    if name == "previous":
+        return "Say which earlier run is meant, under the pipeline's `previous`."
     for root, below in names.items():
         if below and name in below:
             return f"Did you mean {root}.{name}?"

@@ -140,6 +140,11 @@ _FIELDS: Final[dict[str, tuple[str, Json]]] = {
         "Who is told of its runs, once the pipeline is deployed.",
         {"type": "array", "items": _object(dict.fromkeys(notify_rules.FIELDS, _ANY))},
     ),
+    "labels": ("The run's labels. Their expressions are evaluated when it ends.", _map_of(_SCALAR)),
+    "previous": (
+        "Earlier runs of this pipeline, each the latest that has some labels.",
+        _map_of(_object({"labels": _map_of(_SCALAR)})),
+    ),
     "cache": ("Use an earlier run's result if the task computes the same.", _SWITCH),
 }
 

@@ -15,7 +15,7 @@ from typing import Final
 
 from refloat.common import aio
 from refloat.common.model import utc_now
-from refloat_executor.attempts.resumable_log import GAP_NOTE, Position, ResumableLog
+from refloat_executor.attempts.resumable_log import Position, ResumableLog
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError, Params, retry_api_call
 from refloat_executor.backends.kubernetes.client.log_text import (
     LONGEST_LINE,
@@ -25,6 +25,7 @@ from refloat_executor.backends.kubernetes.client.log_text import (
     Secrets,
 )
 from refloat_executor.metrics.meter import Meter
+from refloat_executor.storage.capped_log import SOURCE_GAP_NOTE
 
 _QUIET: Final = 20
 """Seconds of silence after which a second request checks whether a stream has died."""
@@ -229,7 +230,7 @@ class LogFollower:
         if not self._has_gap:
             self._has_gap = True
             self._pending.clear()  # It may end in the middle of a number or of a secret.
-            self._writer.end(complete=False, note=GAP_NOTE)
+            self._writer.end(complete=False, note=SOURCE_GAP_NOTE)
             if self.meter:
                 self.meter.note_gap(self._name)
 

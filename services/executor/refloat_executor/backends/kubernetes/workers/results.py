@@ -8,13 +8,13 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.protocol.events import Facts
 from refloat_executor.attempts.context import AttemptContext
-from refloat_executor.attempts.resumable_log import GAP_NOTE
 from refloat_executor.backends.kubernetes.client.api import Api, ApiError
 from refloat_executor.backends.kubernetes.client.exec import CommandFailed, exec_script
 from refloat_executor.backends.kubernetes.client.log_text import LogWriter
 from refloat_executor.backends.kubernetes.pods.manifest import DRAIN, MAIN, ROOT
 from refloat_executor.backends.kubernetes.pods.status import container_statuses, read_pod
 from refloat_executor.backends.kubernetes.workers.worker import Worker
+from refloat_executor.storage.capped_log import SOURCE_GAP_NOTE
 
 _SOURCE: Final = "worker"
 _KEPT: Final = f"{ROOT}/scratch/log"
@@ -46,7 +46,7 @@ class AttemptLog:
     def mark_gap(self) -> None:
         if self._is_complete:  # Its worker may be asked again while that is removed.
             return
-        self._writer.end(complete=False, note=GAP_NOTE)
+        self._writer.end(complete=False, note=SOURCE_GAP_NOTE)
         if self._meter:
             self._meter.note_gap(_SOURCE)
 

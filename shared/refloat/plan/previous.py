@@ -1,0 +1,17 @@
+"""What a pipeline's `previous` asks for: the latest of its own earlier runs with some labels."""
+
+from pydantic import Field
+
+from refloat.common.model import Json, Model
+
+
+class Previous(Model):
+    labels: dict[str, str] = Field(default_factory=dict)
+    by_labels_alone: bool = False
+    """Whether the pipeline works one of those labels out from its tasks.
+
+    The label then says what has happened, so a run that published a model and failed afterwards
+    still counts. Otherwise only a run that succeeded does.
+    """
+    found: Json = None
+    """That run's `run_id` and `outputs`, or None. The compiler's service looks it up."""

@@ -1,0 +1,195 @@
+"""Sets runs side by side: what went into each, and the metrics that came out. It does no I/O."""
+
+import difflib
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+from refloat.common import limits
+from refloat.common.model import Json, Model
+from refloat.common.values import artifacts_in, brief, is_artifact
+from refloat.plan.identity import digest
+from refloat.protocol.attempt_names import content_digests_in
+from refloat.protocol.events import Dependency, RunSubmitted
+from refloat.runs.code import Code, CodeFile, code_of
+from refloat.runs.models import Node, Run, RunSummary
+
+MOST_RUNS: Final = 10
+_ROWS: Final = 200
+_DIFFS: Final = 20
+_DIFF_BYTES: Final = 100 * limits.KIB
+_DIFF_LINES: Final = 2000
+"""Larger files are only said to differ, because comparing takes the square of their length."""
+_PIPELINE: Final = "(the pipeline)"
+_DIGITS: Final = 12
+
+
+class Difference(Model):
+    """One thing in each of the runs. A value is null where a run lacks it."""
+
+    name: str
+    values: list[Json]
+    differs: bool
+
+
+class FileDiff(Model):
+    run_id: str
+    file: str
+    diff: str
+    """A unified diff, from the first run's file to this run's."""
+
+
+class Comparison(Model):
+    runs: list[RunSummary]
+    metrics: list[Difference]
+    params: list[Difference]
+    code: list[Difference]
+    """The commit and the stored version, and a digest for each file."""
+    data: list[Difference]
+    """A digest for each `path` parameter and each artifact, and the versions of other inputs."""
+    environment: list[Difference]
+    """A digest for each image, Python environment, secret and so on that the tasks ran with."""
+    labels: list[Difference]
+    diffs: list[FileDiff]
+    notes: list[str]
+    """What is left out, and why."""
+
+
+@dataclass
+class Compared:
+    """What is read of each run."""
+
+    run: Run
+    submission: RunSubmitted
+    previous: dict[str, Json]
+    nodes: Sequence[Node]
+    dependencies: list[Dependency]
+
+
+def compare(runs: list[Compared], notes: list[str]) -> Comparison:
+    codes = {each.run.run_id: code_of(each.submission) for each in runs}
+
+    def section(name: str, values_of: Callable[[Compared], Mapping[str, Json]]) -> list[Difference]:
+        rows = _rows([values_of(each) for each in runs])
+        if len(rows) > _ROWS:
+            notes.append(f"only {_ROWS} of the {len(rows):,} rows about {name} are listed")
+            rows.sort(key=lambda row: not row.differs)
+        return rows[:_ROWS]
+
+    return Comparison(
+        runs=[RunSummary(**dict(each.run)) for each in runs],
+        metrics=section("metrics", _metrics),
+        params=section("parameters", lambda each: _params(each.run)),
+        code=section("code", lambda each: _code(each.run, codes[each.run.run_id])),
+        data=section("data", _data),
+        environment=section("the environment", _environment),
+        labels=section("labels", lambda each: each.run.labels),
+        diffs=_diffs(codes, notes),
+        notes=notes,
+    )
+
+
+def _rows(columns: list[Mapping[str, Json]]) -> list[Difference]:
+    rows = []
+    for name in dict.fromkeys(name for column in columns for name in column):
+        values = [column.get(name) for column in columns]
+        # They are compared as text, because in Python true is equal to 1.
+        differs = len({json.dumps(each, sort_keys=True) for each in values}) > 1
+        rows.append(Difference(name=name, values=list(map(brief, values)), differs=differs))
+    return rows
+
+
+def _metrics(each: Compared) -> dict[str, Json]:
+    return {name: "NaN" if value is None else value for name, value in each.run.metrics.items()}
+
+
+def _params(run: Run) -> dict[str, Json]:
+    """A path is shown as it was given. What it held is in the section about data."""
+
+    def as_given(value: Json) -> Json:
+        is_path = is_artifact(value) and "python" not in value["metadata"]
+        return (value.get("source") or value["uri"]) if is_path else value
+
+    return {name: as_given(value) for name, value in run.params.items()}
+
+
+def _code(run: Run, code: Code) -> dict[str, Json]:
+    found: dict[str, Json] = {"(the version)": run.pipeline} if run.pipeline else {}
+    if run.git:
+        found["(the commit)"] = run.git.commit[:_DIGITS] + " with changes" * (not run.git.clean)
+    return found | {name: file.digest[:_DIGITS] for name, file in _files(code).items()}
+
+
+def _files(code: Code) -> dict[str, CodeFile]:
+    """The pipelines of two runs are compared with each other, whatever their files were called."""
+    main = {} if code.is_traced else {_PIPELINE: code.files[code.main]}
+    return main | {name: file for name, file in code.files.items() if name != code.main}
+
+
+def _data(each: Compared) -> dict[str, Json]:
+    values = {f"params.{name}": value for name, value in each.run.params.items()}
+    values |= {f"{node.id}.{n}": value for node in each.nodes for n, value in node.outputs.items()}
+    found = {name: short for name, value in values.items() if (short := _digest_of(value))}
+    found |= {f"previous.{n}": run["run_id"] for n, run in each.previous.items() if run}
+    return found | _by_name((d.name, d) for d in each.dependencies if d.kind == "input")
+
+
+def _digest_of(value: Json) -> str:
+    uris = " ".join(each["uri"] or "" for each in artifacts_in(value))
+    digests = content_digests_in(uris)
+    return (digests[0] if len(digests) == 1 else digest(digests))[:_DIGITS] if digests else ""
+
+
+def _environment(each: Compared) -> dict[str, Json]:
+    named = ((f"{d.kind} {d.name}".strip(), d) for d in each.dependencies if d.kind != "input")
+    return {"back end": each.run.backend, **_by_name(named)}
+
+
+def _by_name(dependencies: Iterable[tuple[str, Dependency]]) -> dict[str, str]:
+    """One name has several digests if the thing changed while the run went on."""
+    digests: dict[str, set[str]] = {}
+    for name, each in dependencies:
+        short = _shortened(each.digest) if each.digest else "unknown"
+        digests.setdefault(name, set()).add(short)
+    return {name: ", ".join(sorted(found)) for name, found in digests.items()}
+
+
+def _shortened(version: str) -> str:
+    """Only a hash may be cut. A bucket's versions, for example, may all begin alike."""
+    if len(version := version.removeprefix("sha256:")) <= _DIGITS:
+        return version
+    return (version if re.fullmatch("[0-9a-f]{32,}", version) else digest(version))[:_DIGITS]
+
+
+def _diffs(codes: dict[str, Code], notes: list[str]) -> list[FileDiff]:
+    (_, first), *others = ((run_id, _files(code)) for run_id, code in codes.items())
+    diffs: list[FileDiff] = []
+    left_out: dict[str, None] = {}
+    for run_id, files in others:
+        for name in dict.fromkeys([*first, *files]):
+            pair = first.get(name), files.get(name)
+            if len({each and each.digest for each in pair}) == 1:
+                continue
+            old, new = map(_lines, pair) if len(diffs) < _DIFFS else (None, None)
+            if old is None or new is None:
+                left_out[name] = None
+            elif text := "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:]):
+                diffs.append(FileDiff(run_id=run_id, file=name, diff=text))
+    if left_out:
+        names = ", ".join(list(left_out)[:5]) + ", …" * (len(left_out) > 5)
+        notes.append(f"there is no diff of {names}. `refloat get RUN --files DIR` gives all files")
+    return diffs
+
+
+def _lines(file: CodeFile | None) -> list[str] | None:
+    """None for a file that is not at hand, is too long or is not text."""
+    if file is None:
+        return []
+    with suppress(UnicodeDecodeError):
+        if file.data is not None and len(file.data) <= _DIFF_BYTES:
+            lines = file.data.decode().splitlines()
+            return lines if len(lines) <= _DIFF_LINES else None
+    return None
