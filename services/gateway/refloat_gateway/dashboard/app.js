@@ -1,77 +1,123 @@
 // The dashboard's entry point: the header, and the choice of page. Read this file first, and then
-// api.js and run.js.
-import { useClock, useData } from "./api.js";
-import { Audit } from "./audit.js";
-import { Fault } from "./parts.js";
-import { Pipeline } from "./pipeline.js";
-import { Pipelines } from "./pipelines.js";
-import { Pools } from "./pools.js";
-import { current, go } from "./route.js";
-import { Run } from "./run.js";
-import { Runs } from "./runs.js";
-import { hasRole, isTeam, session, settleProject, shownProject } from "./session.js";
-import { ConfirmTerminal, SignIn, finishSignIn, signOut } from "./signin.js";
-import { Submit } from "./submit.js";
-import { html, render, useEffect, useState } from "./vendor/libraries.js";
+// core/hooks.js and run/run.js.
+import { call, connection, isUnanswered, setLost } from "./core/api.js";
+import { useClock, useLoaded } from "./core/hooks.js";
+import { paths } from "./core/paths.js";
+import { current, go } from "./core/route.js";
+import { keepScrollPositions } from "./core/scrolling.js";
+import { hasRole, isTeam, session, settleProject, shownProject } from "./core/session.js";
+import { Audit } from "./pages/audit.js";
+import { Compare } from "./pages/compare.js";
+import { Home } from "./pages/home.js";
+import { Pipeline } from "./pages/pipeline.js";
+import { Pipelines } from "./pages/pipelines.js";
+import { Pools } from "./pages/pools.js";
+import { Runs } from "./pages/runs.js";
+import { ConfirmTerminal, SignIn, finishSignIn, signOut } from "./pages/signin.js";
+import { Submit } from "./pages/submit.js";
+import { Empty, LoadFault } from "./parts/basics.js";
+import { Run } from "./run/run.js";
+import { html, render, useEffect, useRef, useState } from "./vendor/libraries.js";
 
-const PAGES = { runs: "Runs", pipelines: "Pipelines", pools: "Pools", audit: "Audit", submit: "Submit" };
-
-const systemTheme = () => (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+const SECTIONS = { "": "Home", runs: "Runs", pipelines: "Pipelines", pools: "Pools", audit: "Audit", submit: "Submit" };
+const PAGES = { runs: Runs, compare: Compare, pipelines: Pipelines, pools: Pools, audit: Audit, submit: Submit };
+const HEARTBEAT_MS = 5000;
 
 const isOffered = (name) => ({ audit: isTeam(), submit: hasRole("runner") })[name] ?? true;
 
-function Page({ theme }) {
+function Page() {
   const { page, id, query } = current();
   if (page === "login") return html`<${ConfirmTerminal} key=${query.code} code=${query.code} />`;
-  if (!shownProject()) return html`<p class="card empty">You are signed in as ${session.caller.name}, and have no role in any project. Ask an admin for one.</p>`;
-  if (page === "submit" && !hasRole("runner")) return html`<p class="card empty">Submitting needs the role runner in ${shownProject()}.</p>`;
-  if (page === "runs" && id) return html`<${Run} key=${id} id=${id} query=${query} theme=${theme} />`;
-  if (page === "pipelines") return id ? html`<${Pipeline} key=${id} name=${id} query=${query} />` : html`<${Pipelines} query=${query} />`;
-  return html`<${{ pools: Pools, audit: Audit, submit: Submit }[page] ?? Runs} query=${query} />`;
+  if (!shownProject())
+    return html`<${Empty}>You are signed in as ${session.caller.name}, and have no role in any project. Ask an admin for one.<//>`;
+  if (page === "submit" && !hasRole("runner"))
+    return html`<${Empty}>Submitting needs the role runner in ${shownProject()}.<//>`;
+  if (page === "runs" && id) return html`<${Run} key=${id} id=${id} query=${query} />`;
+  if (page === "pipelines" && id) return html`<${Pipeline} key=${id} name=${id} query=${query} />`;
+  return html`<${Object.hasOwn(PAGES, page) ? PAGES[page] : Home} query=${query} />`;
 }
 
 function ProjectChoice({ section }) {
   const names = [...new Set([...Object.keys(session.caller.projects), shownProject()])].filter(Boolean);
-  const choose = ({ target }) => (go(`#/${section}`), (session.project = target.value));
-  if (names.length < 2) return html`<span class="project" title="Project">${names[0]}</span>`;
+  function choose({ target }) {
+    go(`#/${section}`);
+    session.project = target.value;
+  }
+  if (names.length < 2) return html`<span class="tag project" title="Project">${names[0]}</span>`;
   return html`<select aria-label="Project" value=${shownProject()} onChange=${choose}>${names.map((name) => html`<option>${name}</option>`)}</select>`;
 }
 
-// It is drawn anew for each token, so that nothing of one person's is shown to the next.
+/** Asks who is signed in. The request is repeated anyway, so it also shows if the gateway hangs. */
+async function heartbeat() {
+  const timer = setTimeout(() => setLost(true), HEARTBEAT_MS);
+  try {
+    const caller = await call(paths.me());
+    setLost(false);
+    return caller;
+  } catch (error) {
+    setLost(isUnanswered(error));
+    throw error;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** It is drawn anew for each token, so that nothing of one person's is shown to the next. */
 function App() {
-  const [theme, setTheme] = useState(localStorage.getItem("theme") ?? systemTheme());
-  const { data: caller, error } = useData(session.token && "me", useClock(15_000));
-  if ((session.caller = caller)) settleProject(caller);
-  document.documentElement.dataset.theme = theme;
-  const other = theme === "dark" ? "light" : "dark";
-  const { page, id } = current();
-  const section = Object.hasOwn(PAGES, page) ? page : "runs";
-  document.title = `${(["runs", "pipelines"].includes(page) && id) || PAGES[section]} · Refloat`;
+  const { data: caller, error } = useLoaded(session.token, heartbeat, useClock(HEARTBEAT_MS));
+  if (caller) settleProject((session.caller = caller));
+  document.documentElement.dataset.theme = session.theme;
+  const otherTheme = session.theme === "dark" ? "light" : "dark";
+  const { page, id, path } = current();
+  const section = page === "compare" ? "runs" : Object.hasOwn(SECTIONS, page) ? page : "";
+  document.title = `${(section === page && id) || (page === "compare" ? "Compare" : SECTIONS[section])} · Refloat`;
+
+  // The link that led to a new page is gone, so the keyboard goes on from the page's start.
+  const main = useRef(/** @type {HTMLElement | null} */ (null));
+  const toMain = () => main.current?.focus({ preventScroll: true });
+  const firstPath = useRef(path);
+  useEffect(() => void (path !== firstPath.current && document.activeElement === document.body && toMain()), [path]);
   return html`
+    <button class="skip" onClick=${toMain}>Skip to the page</button>
     <header class="top">
-      <a class="brand" href="#/runs"><img src="dashboard/icon.svg" alt="" /> Refloat</a>
+      <a class="brand" href="#/"><img src="dashboard/icon.svg" alt="" /> Refloat</a>
       ${caller && isTeam() && html`<${ProjectChoice} section=${section} />`}
       <nav aria-label="Main">
-        ${caller && Object.keys(PAGES).filter(isOffered).map((name) => html`<a href="#/${name}" aria-current=${name === section}>${PAGES[name]}</a>`)}
+        ${
+          caller &&
+          Object.keys(SECTIONS)
+            .filter(isOffered)
+            .map((name) => html`<a href="#/${name}" aria-current=${name === section}>${SECTIONS[name]}</a>`)
+        }
       </nav>
-      ${caller && isTeam() && html`<span class="muted caller">${caller.name}</span><button onClick=${signOut}>Sign out</button>`}
-      <button onClick=${() => (localStorage.setItem("theme", other), setTheme(other))}>${other === "dark" ? "Dark" : "Light"} theme</button>
+      ${caller && isTeam() && html`<span class="muted caller">${caller.name}</span>`}
+      <button class="quiet" onClick=${() => (session.theme = otherTheme)}>${otherTheme === "dark" ? "Dark" : "Light"} theme</button>
+      ${caller && html`<button class="quiet" onClick=${signOut}>Sign out</button>`}
     </header>
-    <main>
-      <${Fault} error=${!caller && error} />
-      ${caller && html`<${Page} key=${shownProject()} theme=${theme} />`}
+    ${
+      session.token &&
+      connection.isLost &&
+      html`<p class="outage" role="alert">
+      <b>${error?.message ?? "The gateway does not answer."}</b> What you see may be out of date. The page goes on trying.
+    </p>`
+    }
+    <main ref=${main} tabindex="-1">
+      <${LoadFault} error=${!caller && error} />
+      ${caller && html`<${Page} key=${shownProject()} />`}
       ${!session.token && html`<${SignIn} />`}
     </main>`;
 }
 
 function Root() {
-  const [, redraw] = useState();
+  const [, redraw] = useState({});
   useEffect(() => {
     // A change of the storage is how this tab learns that another one has signed in or out.
-    for (const name of ["hashchange", "session", "storage"]) addEventListener(name, () => finishSignIn().then(() => redraw({})));
+    for (const name of ["hashchange", "session", "storage"])
+      addEventListener(name, () => finishSignIn().then(() => redraw({})));
   }, []);
   return html`<${App} key=${session.token} />`;
 }
 
 await finishSignIn();
+keepScrollPositions();
 render(html`<${Root} />`, document.body);

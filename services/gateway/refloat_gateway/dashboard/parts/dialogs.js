@@ -1,0 +1,26 @@
+// A modal dialog, and one that asks before something is done.
+import { useAction } from "../core/hooks.js";
+import { html, useLayoutEffect, useRef } from "../vendor/libraries.js";
+import { Fault } from "./basics.js";
+
+export function Dialog({ title, onClose, children }) {
+  const element = useRef(/** @type {HTMLDialogElement | null} */ (null));
+  useLayoutEffect(() => {
+    const opener = /** @type {HTMLElement | null} */ (document.activeElement);
+    element.current?.showModal();
+    // A dialog that is removed, and not closed, would leave the focus nowhere.
+    return () => setTimeout(() => document.activeElement === document.body && opener?.focus());
+  }, []);
+  return html`<dialog ref=${element} onClose=${onClose} aria-label=${title}><h2>${title}</h2>${children}</dialog>`;
+}
+
+export function Confirm({ title, text, work, onClose }) {
+  const [act, { busy, error }] = useAction();
+  return html`<${Dialog} title=${title} onClose=${onClose}>
+    <p>${text}</p><${Fault} error=${error} />
+    <div class="actions">
+      <button onClick=${onClose}>Back</button>
+      <button class="danger" disabled=${busy} onClick=${act(() => work().then(onClose))}>${title}</button>
+    </div>
+  <//>`;
+}
