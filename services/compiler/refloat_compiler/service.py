@@ -131,14 +131,14 @@ class Compiler(Service):
 
     async def _find_previous(self, request: CompileRequest, plan: Plan) -> None:
         """A resume keeps what was found at the start, unless it asks for something else."""
-        submission = request.submission
+        submission, project = request.submission, request.submission.chosen_project
         name = submission.pipeline.partition("@")[0] if submission.pipeline else plan.name
         for key, wanted in plan.previous.items():
             if (earlier := request.previous.get(key)) and earlier.labels == wanted.labels:
                 wanted.found = earlier.found
                 continue
             try:
-                wanted.found = await self._previous_runs.find(_project_of(submission), name, wanted)
+                wanted.found = await self._previous_runs.find(project, name, wanted)
             except Unreachable:
                 raise RedeliverLater(2) from None
 
