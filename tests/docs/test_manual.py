@@ -90,6 +90,19 @@ def test_the_python_tutorial(cli):
 
 
 @pytest.mark.slow
+def test_the_guide_to_results_and_its_example(cli):
+    page = (REPOSITORY / "docs/guides/results.md").read_text()
+    shutil.copytree(REPOSITORY / "examples/champion", cli.folder, dirs_exist_ok=True)
+    assert follow_transcripts(cli, page) == [0] * 7
+    assert (cli.folder / "second-code/train.py").read_text() == (
+        cli.folder / "train.py"
+    ).read_text()
+    run = json.loads(cli("get", "second", "--json").out)
+    assert set(run["metrics"]) == {"error", "train.error", "train.loss"}
+    assert {"fit.svg", "predictions.csv", "report.md"} <= set(run["nodes"][0]["outputs"])
+
+
+@pytest.mark.slow
 def test_the_readmes_program(cli):
     _, program = blocks(README, "python")
     cli.start("up").ready()
