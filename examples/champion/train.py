@@ -15,7 +15,7 @@ training, held_out = points[::2], points[1::2]
 slope = intercept = 0.0
 for epoch in range(1, 41):
     misses = [(x, slope * x + intercept - y) for x, y in training]
-    print(f"reported metrics: epoch={epoch} loss={fmean(m * m for _, m in misses)}", flush=True)
+    print(f"reported metrics: epoch={epoch} loss={fmean(m * m for _, m in misses)}")
     slope -= rate * fmean(2 * miss * x for x, miss in misses)
     intercept -= rate * fmean(2 * miss for _, miss in misses)
 
