@@ -8,9 +8,13 @@ from refloat.bus.connection import Bus
 from refloat.client.bus_reader import BusReader
 from refloat.common.errors import Refused
 from refloat.common.model import Json
+from refloat.common.problems import Problem
+from refloat.plan.model import Plan
 from refloat.plan.previous import Previous
+from refloat.protocol.internal import CompileRequest
 from refloat.runs.listing import Row
-from refloat.service.delivery import RedeliverLater
+from refloat.runs.models import ListedRun
+from refloat.runs.summaries import summarise
 
 _CHECKED: Final = 20
 
@@ -19,23 +23,56 @@ class PreviousRuns:
     def __init__(self, bus: Bus) -> None:
         self._reader = BusReader(bus)
 
-    async def find(self, project: str, name: str, wanted: Previous) -> Json:
-        """The `run_id` and the `outputs` of the latest such run of the pipeline, or None."""
-        reader = self._reader.within(project, is_confined=True)
-        rows = [row for row in await reader.every_row() if row.pipeline_name == name]
-        # The index is written just after the journal, and must not lack a run that has just ended.
-        for row in [row for row in rows if not row.finished_at][:_CHECKED]:
-            with suppress(Refused):
-                if (await reader.summary(row.run_id)).finished:
-                    raise RedeliverLater(0.2)
-        candidates = [(since, row.run_id) for row in rows if (since := _counts_since(row, wanted))]
-        for _, run_id in sorted(candidates, reverse=True):
-            with suppress(Refused):  # It has been deleted meanwhile.
-                return {"run_id": run_id, "outputs": await reader.last_outputs(run_id)}
-        return None
+    async def fill(self, plan: Plan, request: CompileRequest) -> list[Problem]:
+        """Give each of the plan's `previous` the run that it asks for. Raises Unreachable.
+
+        A resume keeps what was found at the start, unless it asks for something else.
+        """
+        submission, runs = request.submission, None
+        reader = self._reader.within(submission.chosen_project, is_confined=True)
+        name = submission.pipeline.partition("@")[0] if submission.pipeline else plan.name
+        for key, wanted in plan.previous.items():
+            # Python steps number theirs, so an edit may have given one another's name.
+            if same := [each for each in request.previous.values() if each.labels == wanted.labels]:
+                wanted.found = same[0].found
+                continue
+            try:
+                runs = runs or await _other_runs(reader, name, submission.run_id)
+                wanted.found = await _latest(reader, runs, wanted)
+            except Refused as error:
+                return [Problem(path=f"previous.{key}", message=error.message)]
+        return []
 
 
-def _counts_since(run: Row, wanted: Previous) -> datetime | None:
+async def _other_runs(reader: BusReader, name: str, own_id: str) -> list[Row | ListedRun]:
+    """The index is written just after the journal, so it may lack the end of a run."""
+    rows = {row.run_id: row for row in await reader.every_row() if row.pipeline_name == name}
+    rows.pop(own_id, None)
+    ended: dict[str, Row | ListedRun] = {}
+    for row in [row for row in rows.values() if not (row.finished_at or row.approvals)][:_CHECKED]:
+        with suppress(Refused):
+            if (await reader.summary(row.run_id)).finished:
+                run = ListedRun(run_id=row.run_id)
+                for event in await reader.events_of(row.run_id, None):
+                    summarise(run, event)
+                ended[row.run_id] = run
+    return [ended.get(run_id, row) for run_id, row in rows.items()]
+
+
+async def _latest(reader: BusReader, runs: list[Row | ListedRun], wanted: Previous) -> Json:
+    """The `run_id` and the `outputs` of the latest such run, or None."""
+    candidates = [(since, run.run_id) for run in runs if (since := _counts_since(run, wanted))]
+    for _, run_id in sorted(candidates, reverse=True):
+        try:
+            return {"run_id": run_id, "outputs": await reader.last_outputs(run_id)}
+        except Refused as error:
+            # To pass over a run that is only damaged would let a worse model beat the champion.
+            if error.code != "not_found":
+                raise
+    return None
+
+
+def _counts_since(run: Row | ListedRun, wanted: Previous) -> datetime | None:
     """A retry that changes no label does not make an old run the latest to have published."""
     if not wanted.labels.items() <= run.labels.items():
         return None

@@ -18,7 +18,6 @@ from refloat.common.errors import Unreachable
 from refloat.common.problems import Problem
 from refloat.config.operator_file import OperatorFile
 from refloat.config.settings import Settings
-from refloat.plan.model import Plan
 from refloat.protocol.attempt_names import given_content, run_folder
 from refloat.protocol.events import Message, RunSubmitted
 from refloat.protocol.internal import (
@@ -112,7 +111,11 @@ class Compiler(Service):
         """
         submission, compiled = request.submission, await self._compile_and_store(request)
         if compiled.plan and compiled.plan.previous:
-            await self._find_previous(request, compiled.plan)
+            try:
+                compiled.problems = await self._previous_runs.fill(compiled.plan, request)
+            except Unreachable:
+                raise RedeliverLater(2) from None
+            compiled.plan = None if compiled.problems else compiled.plan
         compilation = Compilation(
             name=compiled.name,
             run_id=submission.run_id,
@@ -128,19 +131,6 @@ class Compiler(Service):
             await self.bus.send(self.topology.checks(submission.backend).subject, compilation)
         else:
             await self.bus.report(compilation)
-
-    async def _find_previous(self, request: CompileRequest, plan: Plan) -> None:
-        """A resume keeps what was found at the start, unless it asks for something else."""
-        submission, project = request.submission, request.submission.chosen_project
-        name = submission.pipeline.partition("@")[0] if submission.pipeline else plan.name
-        for key, wanted in plan.previous.items():
-            if (earlier := request.previous.get(key)) and earlier.labels == wanted.labels:
-                wanted.found = earlier.found
-                continue
-            try:
-                wanted.found = await self._previous_runs.find(project, name, wanted)
-            except Unreachable:
-                raise RedeliverLater(2) from None
 
     @cached_property
     def _previous_runs(self) -> PreviousRuns:
@@ -186,6 +176,7 @@ def _needs_executor(request: CompileRequest, compiled: Compiled) -> bool:
         or (compiled.plan and compiled.plan.path_params)
         or (request.submission.codebase and request.submission.codebase.parts)
         or (compiled.plan and given_content(compiled.plan, compiled.params))
+        or (compiled.plan and any(each.artifact_uris for each in compiled.plan.previous.values()))
     )
 
 

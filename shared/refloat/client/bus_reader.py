@@ -170,8 +170,7 @@ class BusReader:
         for event in reversed(await self.events_of(run_id, None)):
             if isinstance(event, events.RunSucceeded):
                 return event.outputs
-            # An end without labels, as by a forced cancel, has evaluated nothing.
-            if isinstance(event, events.Ending) and event.labels is not None:
+            if isinstance(event, events.Ending) and event.has_evaluated:
                 return event.outputs_so_far
         return {}
 

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from refloat.common.model import Json, Model
+from refloat.common.values import artifacts_in
 
 
 class Previous(Model):
@@ -15,3 +16,7 @@ class Previous(Model):
     """
     found: Json = None
     """That run's `run_id` and `outputs`, or None. The compiler's service looks it up."""
+
+    @property
+    def artifact_uris(self) -> list[str]:
+        return [each["uri"] for each in artifacts_in(self.found) if each["uri"]]

@@ -384,6 +384,11 @@ class Ending(Event):
     outputs_so_far: SkipJsonSchema[dict[str, Json]] = Field(default_factory=dict)
     """If it did not succeed, the outputs that `previous` gives to a later run."""
 
+    @property
+    def has_evaluated(self) -> bool:
+        """False for an end that has worked out no outputs and no labels, as by a forced cancel."""
+        return self.labels is not None or isinstance(self, RunSucceeded)
+
 
 class RunSucceeded(Ending):
     """The epoch has ended in success, with the pipeline's outputs.

@@ -42,7 +42,8 @@ def summarise(run: RunSummary, event: Event) -> None:
             run.priority = event.priority or 0
         case events.RunStarted():
             run.name, run.state, run.priority = event.name, "running", event.priority
-            run.labels = run.labels | event.labels
+            # After a resume, the labels describe the last end's outputs until the next one.
+            run.labels = event.labels | run.labels
         case events.RunCancelRequested():
             run.cancelling = True
         case events.RunResumed():

@@ -16,9 +16,11 @@ from typing import Final
 from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.common.values import artifacts_in
+from refloat.plan.previous import Previous
 from refloat.protocol.attempt_names import content_digests_in, given_content, run_folder
 from refloat.protocol.events import UNSET, Dependency
 from refloat.protocol.internal import Compilation, ResultsToCheck
+from refloat.protocol.projects import SHARED
 from refloat_executor.attempts import inputs, remotes
 from refloat_executor.attempts.backend import Backend
 from refloat_executor.attempts.context import ExecutorContext
@@ -127,6 +129,19 @@ def _store_path_params(compilation: Compilation, executor: ExecutorContext) -> N
         with suppress(OSError):  # The first task to read the artifact reports the error.
             owners.acquire(executor.store, owner, digest)
             uploads.release_oldest(executor.store, digest)
+    for earlier in plan.previous.values():
+        with suppress(OSError):
+            _own_folders(earlier, owner, executor)
+
+
+def _own_folders(earlier: Previous, owner: str, executor: ExecutorContext) -> None:
+    """An artifact that is not content, as one of format 1, is kept with the folder of its run."""
+    keys = filter(None, map(executor.store.key_of, earlier.artifact_uris))
+    for folder in {key.partition("/")[0] for key in keys} - {SHARED}:
+        # A folder goes with its last owner, so the run that made it has to be one too.
+        if folder.rpartition("-")[0] == earlier.found["run_id"]:
+            owners.acquire(executor.store, folder, folder)
+        owners.acquire(executor.store, owner, folder)
 
 
 def _store_path_param(artifact: Json, compilation: Compilation, executor: ExecutorContext) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Set
 from typing import Final
 
 from refloat.common.model import Json
-from refloat.plan.model import Call, Graph, Loop, NodeSpec, Search
+from refloat.plan.model import Call, Graph, Loop, NodeSpec, Plan, Search
 from refloat.plan.terms import Term, addresses
 from refloat.protocol.events import Revision
 from refloat_scheduler.core.state import Frame, NodeState, RunState
@@ -23,14 +23,22 @@ _NO_EFFECT: Final = {
     },
 }  # fmt: skip
 """The fields of a NodeSpec that cannot change its result, or that are compared separately."""
+_PREVIOUS: Final = "$previous"
+"""Among the changed parameters, this says that `previous` has found other runs."""
 
 
 def changed_nodes(run: RunState, revision: Revision) -> Iterator[NodeState]:
     """Yield the nodes whose definition or parameters differ, but not those that depend on them."""
     old, new = run.params, revision.params
     changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+    if run.plan and _found(run.plan) != _found(revision.plan):
+        changed.add(_PREVIOUS)
     if run.root:
         yield from _in_graph(run.root, revision.plan.graphs[revision.plan.entry], changed, revision)
+
+
+def _found(plan: Plan) -> Json:
+    return {name: each.found for name, each in plan.previous.items()}
 
 
 def _in_graph(
@@ -69,5 +77,7 @@ def _without_placement(spec: NodeSpec) -> Json:
 
 
 def _reads(term: Term, params: Set[str]) -> bool:
+    if _PREVIOUS in params and any(address[0] == "previous" for address in addresses(term)):
+        return True
     found = (address for address in addresses(term) if address[0] == "params")
     return bool(params) and any(len(address) == 1 or address[1] in params for address in found)

@@ -76,6 +76,8 @@ def _entries(place: Place | None) -> dict[str, Place]:
                 "Use 1 to 63 letters, digits and any of _ . / -, starting with a letter or a digit."
             )
             each.problem(f"{quote(name)} is not a label's name", fix)
+        elif each.is_null:
+            each.problem("the label has no value", "Give it text, a number, or true or false.")
     return entries
 
 
