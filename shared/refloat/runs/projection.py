@@ -130,11 +130,15 @@ class RunProjection:
 
     def _update_metrics(self, node: Node, event: NodeEvent) -> None:
         if isinstance(event, events.AttemptEnded):
-            if event.metrics or node.id in self._metrics:
+            # An attempt that is cancelled before it starts leaves the earlier result in force.
+            has_run = event.started_at or isinstance(event, events.NodeSucceeded)
+            if event.metrics or (has_run and node.id in self._metrics):
                 self._metrics[node.id] = event.metrics
         elif isinstance(event, events.NodeFinished) and node.id in self._metrics:
             was_stopped = event.trial is not None and event.trial.state == "stopped"
-            if event.state in ("succeeded", "failed") or was_stopped:
+            is_own = event.state == "succeeded" or event.kept or was_stopped
+            has_started = node.attempts and node.attempts[-1].started_at
+            if is_own or (event.state == "failed" and has_started):
                 node.metrics = self._metrics[node.id]
 
     def _update_search(self, node: Node, event: NodeEvent) -> None:

@@ -26,6 +26,9 @@ POSITIONS: Final = ("step", "epoch")
 """In a report, these say how far the task is. They are the axis of its curves, and no metrics."""
 _MARK: Final = MARK.encode()
 _REPORT: Final = re.compile(re.escape(_MARK) + rb"([^\r\n]*)")
+_TRACED: Final = re.compile(rb"(?m)^\++ .*\Z")
+_NOT_FINITE: Final = ("NaN", "Infinity", "-Infinity")
+"""How metadata holds the numbers that JSON lacks."""
 _PIECE: Final = 4 * limits.MIB
 _LONGEST_LINE: Final = 64 * limits.KIB
 
@@ -56,13 +59,12 @@ def last_values(log: Path) -> LastValues:
     after the last such place counts.
     """
     found = LastValues()
-    with log.open("rb") as stream:
-        while piece := stream.read(_PIECE) + stream.readline(_LONGEST_LINE):
-            before, *after = CUT.split(piece)
-            if after and (found.metrics or _MARK in before):
-                found = LastValues(fault="a log has a gap, so the metrics before it do not count")
-            for words in _marked(after[-1] if after else before):
-                _add(found, words)
+    for piece in _pieces(log):
+        *before, after = CUT.split(piece)
+        if before and (found.metrics or any(_MARK in each for each in before)):
+            found = LastValues(fault="a log has a gap, so the metrics before it do not count")
+        for words in _marked(after):
+            _add(found, words)
     return found
 
 
@@ -71,13 +73,29 @@ def in_metadata(outputs: dict[str, Json]) -> Metrics:
     described = {
         name: numbers
         for name, value in outputs.items()
-        if is_artifact(value) and (numbers := numbers_in(value["metadata"]))
+        if is_artifact(value) and (numbers := _described_by(value["metadata"]))
     }
     return {
         name if len(described) == 1 else f"{output}.{name}": value
         for output, numbers in described.items()
         for name, value in numbers.items()
     }
+
+
+def _described_by(metadata: dict[str, Json]) -> Metrics:
+    return numbers_in(metadata) | {n: None for n, value in metadata.items() if value in _NOT_FINITE}
+
+
+def _pieces(log: Path) -> Iterator[bytes]:
+    """Each ends between two lines, even in a progress bar, so that no number is cut in two."""
+    rest = b""
+    with log.open("rb") as stream:
+        while read := stream.read(_PIECE):
+            text = rest + read
+            end = max(text.rfind(b"\n") + 1, text.rfind(b"\r") + 1, len(text) - _LONGEST_LINE)
+            yield text[:end]
+            rest = text[end:]
+    yield rest
 
 
 def _add(found: LastValues, words: list[str]) -> None:
@@ -94,8 +112,7 @@ def _marked(text: bytes) -> Iterator[list[str]]:
     """The words of each report."""
     for report in _REPORT.finditer(text):
         # With `set -x`, a shell also prints the command that makes the report.
-        start = text.rfind(b"\n", max(report.start() - 100, 0), report.start()) + 1
-        if not text.startswith(b"+ ", start):
+        if not _TRACED.search(text, max(report.start() - 100, 0), report.start()):
             yield report[1].decode(errors="replace").split()
 
 
