@@ -95,11 +95,11 @@ class CodebaseFiles:
 
     def _ignored_in(self, folder: Path) -> set[Path]:
         if folder not in self._ignored:
-            self._ignored[folder] = {folder / name for name in _ignored_byrun_git(folder)}
+            self._ignored[folder] = {folder / name for name in _ignored_by_git(folder)}
         return self._ignored[folder]
 
 
-def _ignored_byrun_git(folder: Path) -> list[str]:
+def _ignored_by_git(folder: Path) -> list[str]:
     """The files and folders below `folder` that git ignores, as relative paths."""
     outer = [each / ".gitignore" for each in reversed(folder.parents)]
     if shutil.which("git") is None:

@@ -10,12 +10,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Final, NamedTuple, TypeAlias
 
-from pydantic_core import to_json
-
 from refloat.client.past import EventReader, Past
 from refloat.common.errors import Refused
 from refloat.plan.model import Call, Loop, Search
-from refloat.plan.terms import Address, Apply, Read, Term, addresses
+from refloat.plan.terms import Address, Apply, Cel, Read, Term, addresses, children
 from refloat.protocol import events
 from refloat.protocol.node_ids import ancestors, child_id, item_id, item_number
 from refloat.runs.lineage import Source
@@ -88,9 +86,10 @@ class DataFlow:
             return await self._of_graph(past, node_id, output, index)
         if isinstance(spec.body, Loop | Search):
             return await self._of_items(past, spec.body, finished, output, index)
-        source = Source(
-            run_id=past.run_id, node_id=node_id, attempt=finished.attempt, output=output
-        )
+        # A kept result may be older than the last attempt, if that one never started.
+        made = await past.last(events.NodeSucceeded, node_id) if finished.kept else None
+        attempt = made.attempt if made and finished.state == "succeeded" else finished.attempt
+        source = Source(run_id=past.run_id, node_id=node_id, attempt=attempt, output=output)
         return [Found(source, past)]
 
     async def _of_graph(
@@ -144,7 +143,7 @@ class DataFlow:
         (root, *rest), graph = reading.address, await past.graph_in(group)
         if graph is None or self._is_spent():
             return []
-        if root == "tasks" and rest[0] in graph.nodes:
+        if root == "tasks" and rest and rest[0] in graph.nodes:
             output = rest[2] if rest[1:2] == ["outputs"] and rest[2:] else None
             return await self.of_output(past, child_id(group, rest[0]), output, reading.item)
         if group is None:
@@ -175,7 +174,8 @@ class DataFlow:
                 plans = (
                     e for e, p in past.plans if p.previous.get(name) == past.plan.previous[name]
                 )
-                found += await self._of_run(earlier["run_id"], next(plans).time, reading.term)
+                read = _outputs_read(reading.term, ["previous", name])
+                found += await self._of_run(earlier["run_id"], next(plans).time, read)
         return found
 
     async def _of_trigger(self, past: Past, name: str) -> Sources:
@@ -190,22 +190,22 @@ class DataFlow:
             term = each.params.get(name, "")
             reads_outputs = any(a[2:] in ((), ("outputs",)) and "run" in a for a in addresses(term))
             if each.kind == "run" and source_name in (None, each.source) and reads_outputs:
-                return await self._of_run(trigger.source, trigger.time, term)
+                read = _outputs_read(term, ["trigger", "run"])
+                return await self._of_run(trigger.source, trigger.time, read)
         return []
 
-    async def _of_run(self, run_id: str, time: datetime, term: Term) -> Sources:
-        """The sources of the outputs of another run that `term` names, as they were at `time`."""
+    async def _of_run(self, run_id: str, time: datetime, read: list[str]) -> Sources:
+        """The sources of those outputs of another run that are `read`, as they were at `time`."""
         past = await self.run(run_id)
-        ends = [e for e in past.run_events if isinstance(e, events.Ending)] if past else []
+        ends = past.endings if past else []
         # A new run may have the id of the one that is meant.
         if not (past and (ends := [each for each in ends if each.time <= time])):
             self._note(f"run {run_id} has been deleted, so what it used is not known")
             return [Found(Source(run_id=run_id), None)]
         end = ends[-1]
         outputs = end.outputs if isinstance(end, events.RunSucceeded) else end.outputs_so_far
-        text = to_json(term).decode()
-        named = [n for n in outputs if re.search(rf"(?<![\w-]){re.escape(n)}(?![\w-])", text)]
-        found = [await self.of_run_output(past.at(end), name) for name in named or outputs]
+        names = read if read and outputs.keys() >= set(read) else outputs
+        found = [await self.of_run_output(past.at(end), name) for name in names]
         return [each for sources in found for each in sources]
 
     def _is_spent(self) -> bool:
@@ -216,6 +216,22 @@ class DataFlow:
 
     def _note(self, text: str) -> None:
         self.notes[text] = None
+
+
+def _outputs_read(term: Term, run: list[str]) -> list[str]:
+    """The outputs that a term selects from the run at an address. "" stands for all of them.
+
+    A term's addresses end at the run, so an expression's own words have to tell.
+    """
+    words = [*term.address, *term.keys] if isinstance(term, Read) else []
+    if isinstance(term, Cel):
+        words = re.findall(r"\w+(?:-\w+)*", re.sub(r"\.get(item|attr)\(", " ", term.source))
+    read = [name for child in children(term) for name in _outputs_read(child, run)]
+    for start in (n for n in range(len(words)) if words[n : n + 2] == run):
+        field, name = [*words[start + 2 : start + 4], "", ""][:2]
+        if field not in ("run_id", "null"):
+            read.append(name if field == "outputs" else "")
+    return list(dict.fromkeys(read))
 
 
 def _readings(term: Term, index: int | None) -> list[_Reading]:

@@ -63,6 +63,12 @@ class Past:
                 found.append(event.revision.submission)
         return found
 
+    @property
+    def endings(self) -> list[events.Ending]:
+        """The ends of its epochs, but for a forced one after another that had outputs."""
+        ends = [e for e in self.run_events if isinstance(e, events.Ending) and e.seq <= self.seq]
+        return [each for each in ends if each.has_evaluated or each is ends[0]]
+
     async def every(self, kind: type[E], node_id: str) -> list[E]:
         """A node's events of one type."""
         if node_id not in self._node_events:

@@ -44,11 +44,11 @@ def code_of(submission: RunSubmitted) -> Code:
     for name, sent in submission.files.items():
         beside[name] = _held(sent.encode() if isinstance(sent, str) else sent.base64)
         beside[name].executable = not isinstance(sent, str) and sent.executable
-    main = _with_suffix(path.name)
+    main = _with_suffix(path.name if file or not is_traced else "pipeline.py")
     while main in beside and beside[main].data != submission.source.encode():
         main = f"_{main}"
     beside[main] = _held(submission.source.encode())
-    files = {posixpath.join(folder, name): each for name, each in beside.items()}
+    files = {}
     for name, listed in codebase.files.items() if codebase else ():
         assert codebase is not None
         digest, executable, _ = listed.digest.partition("+x")
@@ -59,6 +59,8 @@ def code_of(submission: RunSubmitted) -> Code:
             else _held(base64.b64decode(source))
         )
         files[name].executable = bool(executable)
+    # A source that was edited in the browser is newer than the codebase's copy of its file.
+    files |= {posixpath.normpath(f"{folder}/{name}"): each for name, each in beside.items()}
     # A pipeline may call one in a folder above its own, which must lie inside the result too.
     above = max(posixpath.normpath(name).split("/").count("..") for name in files)
     top = "/".join(["pipeline"] * above)

@@ -1,0 +1,66 @@
+"""Metrics, labels and earlier runs in Python steps, and getting a codebase back."""
+
+import pytest
+
+from refloat.client.code_download import code_entries
+from refloat.client.downloads import save_entries
+from refloat.protocol.events import RunRetryRequested
+
+pytestmark = pytest.mark.slow
+
+CHAMPION = """
+    @refloat.task
+    def fit(auc: float):
+        refloat.report(epoch=1, loss=float("inf"), seed=int(Path("data/seed.txt").read_text()))
+        return {"auc": auc, "model": {auc}}
+
+    @refloat.task(cache=True)
+    def beats(auc, best):
+        return best is None or auc > max(best["outputs"]["model"])
+
+    @refloat.pipeline
+    def judge(auc):
+        return beats(auc, refloat.previous(published=True))
+
+    @refloat.pipeline
+    def train(auc: float = 0.5):
+        result = fit(auc)
+        is_better = judge(result["auc"])
+        refloat.label(published=is_better, note="${{ kept }}")
+        return {"model": result["model"], "better": is_better}
+"""
+
+
+async def save_code(client, run_id, to):
+    await save_entries(code_entries(client._transport, run_id, None), to)
+    return to
+
+
+async def test_the_code_that_comes_back_runs_against_the_champion(refloat, client, codebase):
+    codebase.put("data/seed.txt", "7")
+    first = await refloat.run(codebase.write(CHAMPION), run_id="first")
+    assert first.labels == {"published": "true", "note": "${{ kept }}"}, first.cause
+    assert first.metrics.items() >= {"fit.loss": None, "fit.seed": 7}.items()
+
+    back = await save_code(client, "first", refloat.folder / "back")
+    worse = await refloat.run(back / "train.py", {"auc": 0.4}, run_id="worse")
+    assert (worse.labels["published"], worse.metrics["fit.seed"]) == ("false", 7)
+    lineage = await client._reader.lineage("worse", None, "better")
+    assert {(each.run_id, each.code) for each in lineage.makers} == {
+        ("worse", "train:beats"),
+        ("worse", "train:fit"),
+        ("first", "train:fit"),
+        ("first", "train:beats"),
+    }
+
+
+async def test_a_source_that_was_edited_alone_comes_back_as_it_ran(refloat, client, codebase):
+    codebase.write("def double(n): return 2 * n")
+    source = "tasks: {t: {call: 'train:double', with: {n: 1}, when: '${{ false }}'}}"
+    await refloat.run(codebase.put("pipeline.yaml", source), run_id="r")
+    edited = source.replace("n: 1", "n: 2")
+    await client._transport.send(RunRetryRequested(run_id="r", command_id="edit", source=edited))
+    await refloat.wait("r")
+    back = await save_code(client, "r", refloat.folder / "back")
+    assert (back / "pipeline.yaml").read_text() == edited
+    assert (back / "train.py").read_text() == codebase.file.read_text()
