@@ -27,7 +27,7 @@ from refloat.config.settings import Settings
 from refloat.protocol.internal import ERROR_HEADER
 from refloat.protocol.read_requests import LogRequest, OutputRequest
 from refloat.runs.models import Run, find_attempt
-from refloat.runs.outputs import find_output, find_result, find_run_output
+from refloat.runs.outputs import find_output, find_result, find_run_output, is_loop
 from refloat_executor.storage.file_server import PIECE
 
 _AT_ONCE: Final = 16
@@ -83,7 +83,7 @@ class ReadServer:
 
     async def _output(self, request: OutputRequest) -> tuple[bytes, dict[str, str]]:
         run, value = await self._find(request)
-        entries, name = await self._entries(run, value), request.file
+        entries, name = await self._entries(run, value, is_loop(run, request.node_id)), request.file
         if name not in entries or (name and not entries[name][0].is_file):
             files = [each for each, (member, _) in entries.items() if each and member.is_file]
             fix = suggest(name, files[:1000], "files")
@@ -113,10 +113,10 @@ class ReadServer:
             return run, find_output(run, request.node_id, request.output, request.attempt)
         return run, find_result(run, request.node_id, request.output)
 
-    async def _entries(self, run: Run, value: Json) -> dict[str, downloads.Entry]:
-        key = f"{run.run_uid} {await asyncio.to_thread(to_text, [value])}"
+    async def _entries(self, run: Run, value: Json, numbered: bool) -> dict[str, downloads.Entry]:
+        key = f"{run.run_uid} {numbered} {await asyncio.to_thread(to_text, [value])}"
         if (found := self._listings.get(key)) is None:
-            entries = downloads.entries_of(self._transport, run, value)
+            entries = downloads.entries_of(self._transport, run, value, numbered=numbered)
             found = self._listings[key] = {entry[0].name: entry async for entry in entries}
             if len(self._listings) > _LISTINGS:
                 self._listings.popitem(last=False)

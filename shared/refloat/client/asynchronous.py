@@ -60,7 +60,7 @@ from refloat.runs.models import (
     RunSummary,
     find_attempt,
 )
-from refloat.runs.outputs import find_output, find_result, find_run_output
+from refloat.runs.outputs import find_output, find_result, find_run_output, is_loop
 from refloat.runs.projection import RunProjection
 from refloat.runs.views import NodeQuery
 
@@ -365,7 +365,8 @@ class Client(Unattended):
         """
         run = await reading.run_with_node(self._reader, run_id, node_id)
         value = find_output(run, node_id, output, attempt)
-        await downloads.save_output(self._transport, run, value, Path(to))
+        entries = downloads.entries_of(self._transport, run, value, numbered=is_loop(run, node_id))
+        await downloads.save_entries(entries, Path(to))
         return Path(to)
 
     async def load(self, run_id: str, node_id: str | None, output: str = "result") -> Any:

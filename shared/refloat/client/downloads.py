@@ -63,28 +63,20 @@ async def ask_about_log(
 
 
 async def entries_of(
-    transport: Transport, run: Run, value: Json, prefix: str = ""
+    transport: Transport, run: Run, value: Json, prefix: str = "", *, numbered: bool = False
 ) -> AsyncIterator[Entry]:
     """An output as files and folders, with each folder before its contents.
 
     A list of artifacts is a folder with an entry for each. Any other value is one file that holds
-    its text.
+    its text. With `numbered`, as for a loop's output, those entries are named by their indexes.
     """
     value = file_behind(value) or value
     if is_artifact(value):
-        request = _request(run, "", 0).model_copy(update={"uri": value["uri"] or ""})
-        listing = b"".join([chunk async for chunk in transport.read_file(run, request, None)])
-        for member in map(Member.model_validate, json.loads(listing)):
-            if inner_path(member.name) is None:
-                raise Refused(
-                    "invalid", f"the artifact's entry {quote(member.name)} leaves its folder"
-                )
-            content = partial(_read_member, transport, run, request, member)
+        async for member, content in artifact_entries(transport, run, value["uri"] or ""):
             yield member.model_copy(update={"name": f"{prefix}/{member.name}".strip("/")}), content
-            await asyncio.sleep(0)  # A long listing would hold up other tasks.
     elif value and isinstance(value, list) and _are_artifacts(value):
         yield Member(name=prefix, size=None), partial(as_chunks, b"")
-        for name, item in zip(_names_in(value), value, strict=True):
+        for name, item in zip(_names_in(value, numbered), value, strict=True):
             if item is not None:
                 async for entry in entries_of(transport, run, item, f"{prefix}/{name}".strip("/")):
                     yield entry
@@ -93,17 +85,30 @@ async def entries_of(
         yield Member(name=prefix, size=len(data)), partial(as_chunks, data)
 
 
+async def artifact_entries(
+    transport: Transport, run: Run, uri: str, *, only_own: bool = False
+) -> AsyncIterator[Entry]:
+    """With `only_own`, it raises Refused unless the run has made the artifact or was given it."""
+    request = _request(run, "", 0).model_copy(update={"uri": uri, "only_own": only_own})
+    listing = b"".join([chunk async for chunk in transport.read_file(run, request, None)])
+    for member in map(Member.model_validate, json.loads(listing)):
+        if inner_path(member.name) is None:
+            raise Refused("invalid", f"the artifact's entry {quote(member.name)} leaves its folder")
+        yield member, partial(_read_member, transport, run, request, member)
+        await asyncio.sleep(0)  # A long listing would hold up other tasks.
+
+
 def name_of(value: Json) -> str:
     """The name that an artifact's file or folder was written under, or "" for any other value."""
     name = (value["uri"] or "").rpartition("/")[2] if is_artifact(value) else ""
     return name if inner_path(name) == name != "." else ""
 
 
-def _names_in(items: list[Json]) -> list[str]:
-    """The artifacts' own names if those all differ, and otherwise their indexes, as for a loop."""
+def _names_in(items: list[Json], numbered: bool) -> list[str]:
+    """The artifacts' own names if those all differ, and otherwise their indexes."""
     names = list(map(name_of, items))
     are_distinct = len(set(names) - {""}) == len(items)
-    return names if are_distinct else list(map(str, range(len(items))))
+    return names if are_distinct and not numbered else list(map(str, range(len(items))))
 
 
 def file_behind(value: Json) -> Json:

@@ -73,4 +73,7 @@ def count(number: int, noun: str) -> str:
 def describe_errors(error: ValidationError) -> str:
     """Name the first fields of a message that are wrong, each with what is wrong with it."""
     found = error.errors()[:_MAX_ERRORS]
-    return " ".join(f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in found)
+    return " ".join(
+        f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}."
+        for each in found
+    )

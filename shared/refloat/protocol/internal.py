@@ -497,6 +497,8 @@ class FileRequest(NodeEvent):
     member: str | None = None
     """A file of the artifact. None asks for the list of its files, as JSON."""
     offset: int = 0
+    only_own: bool = False
+    """Whether an artifact counts as missing unless the run has made it, or owns it."""
     wanted: Literal["bytes", "size", "reports"] = "bytes"
     """Of a log, it can also ask for the size, or for the `Reports` from `offset` on, as JSON."""
     collector: Collector | None = None

@@ -37,6 +37,11 @@ def find_result(run: Run, node_id: str, output: str) -> Json:
     return find_output(run, node_id, output)
 
 
+def is_loop(run: Run, node_id: str | None) -> bool:
+    """Whether a node's outputs are lists with a place for each item."""
+    return node_id is not None and find_node(run, node_id).items is not None
+
+
 def find_run_output(run: Run, output: str) -> Json:
     if output not in run.outputs:
         fix = (

@@ -15,9 +15,10 @@ from typing import Final
 from faststream import Response
 
 from refloat.common import limits
-from refloat.protocol.attempt_names import attempt_names, content_digests_in
+from refloat.protocol.attempt_names import attempt_names, content_digests_in, run_folder
 from refloat.protocol.bundles import inner_path
 from refloat.protocol.internal import ERROR_HEADER, FileRequest, Member
+from refloat_executor.storage import owners
 from refloat_executor.storage.content import ContentStore, Damaged
 from refloat_executor.storage.disk import read_piece
 from refloat_executor.storage.owners import CONTENT
@@ -26,8 +27,8 @@ PIECE: Final = 384 * limits.KIB
 """The most bytes in one reply, which must fit in a NATS message."""
 
 
-class _Elsewhere(FileNotFoundError):
-    """An artifact that a task has put somewhere else, so that a retry would not bring it here."""
+class _NotHere(FileNotFoundError):
+    """An artifact that a retry would not bring here. The argument says why."""
 
 
 async def serve(request: FileRequest, answer: Callable[[], bytes]) -> Response:
@@ -36,8 +37,8 @@ async def serve(request: FileRequest, answer: Callable[[], bytes]) -> Response:
         return Response(await asyncio.to_thread(answer))
     except (FileNotFoundError, Damaged) as error:
         message = "the task wrote no data for it"
-        if isinstance(error, _Elsewhere):
-            message = f"{request.uri} is not in Refloat's store. Get it from where it is."
+        if isinstance(error, _NotHere):
+            message = f"{request.uri} {error}"
         elif request.uri:
             what = error if isinstance(error, Damaged) else f"{request.uri} is not there"
             message = f"{what}. `refloat retry {request.run_id}` makes it again."
@@ -56,13 +57,15 @@ def read(request: FileRequest, content: ContentStore, folder: Path) -> bytes:
             return store.read(f"{base}/{request.record}", request.offset, PIECE)
         return b""  # An empty log is not stored, and a process has no manifest.
     if (key := store.key_of(request.uri)) is None:
-        raise (
-            _Elsewhere
-            if "://" in request.uri and not content_digests_in(request.uri)
-            else FileNotFoundError
-        )
-    listing = None
-    if place := content.locate(request.uri):
+        if "://" in request.uri and not content_digests_in(request.uri):
+            raise _NotHere("is not in Refloat's store. Get it from where it is.")
+        raise FileNotFoundError
+    listing, place = None, content.locate(request.uri)
+    if request.only_own and request.member is None:  # A file is asked for only after the list.
+        owned, owner = place[0] if place else key.partition("/")[0], run_folder(request)
+        if owned != owner and not owners.has(store, owner, owned):
+            raise _NotHere(f"is no artifact of run {request.run_id}.")
+    if place:
         key, listing = _download_listing(content, *place)
     if request.member is None:
         return _listing_json(listing or store.members(key))[request.offset :][:PIECE]

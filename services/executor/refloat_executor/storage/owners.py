@@ -62,6 +62,10 @@ def release_all(store: Store, owner: str) -> None:
     store.remove(f"{owner}/{_OWNS}")
 
 
+def has(store: Store, owner: str, owned: str) -> bool:
+    return store.exists(f"{owner}/{_OWNS}/{owned}")
+
+
 def owners_of(store: Store, owned: str) -> list[str]:
     marks = store.names(f"{_OWNERS}/{owned}")
     return [mark.replace("+", "/") for mark in marks if not mark.startswith(_REMOVING)]

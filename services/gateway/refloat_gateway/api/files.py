@@ -19,7 +19,7 @@ from refloat.client.reading import run_with_node
 from refloat.common.errors import Refused
 from refloat.protocol import tar
 from refloat.runs.models import find_attempt
-from refloat.runs.outputs import find_output, find_run_output
+from refloat.runs.outputs import find_output, find_run_output, is_loop
 from refloat_gateway.auth.roles import needs
 from refloat_gateway.context import Ctx
 
@@ -87,8 +87,8 @@ async def download_output(
         value = find_run_output(run := await context.reader.overview(run_id), name)
     else:
         raise Refused("invalid", "attempt: a run's output has none. Give `node` too.")
-    entries = [entry async for entry in downloads.entries_of(context.transport, run, value)]
-    return await as_download(downloads.name_of(value) or name, entries)
+    entries = downloads.entries_of(context.transport, run, value, numbered=is_loop(run, node))
+    return await as_download(downloads.name_of(value) or name, [each async for each in entries])
 
 
 @router.get(

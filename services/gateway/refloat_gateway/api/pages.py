@@ -13,7 +13,7 @@ from refloat.client.reading import run_with_node
 from refloat.common.errors import Refused
 from refloat.common.model import Model, utc_now
 from refloat.common.problems import quote
-from refloat.common.values import artifact, valid_unicode
+from refloat.common.values import valid_unicode
 from refloat.protocol.internal import Reports
 from refloat.runs.listing import Row
 from refloat.runs.models import Run, find_attempt
@@ -67,6 +67,7 @@ async def list_halted(context: Ctx) -> dict[str, Literal["interrupted", "stuck"]
 @needs("runner")
 async def continue_run(context: Ctx, run_id: str) -> None:
     """Have `refloat ui` run the attempts of a run whose own command is gone."""
+    await context.reader.summary(run_id)
     await context.check_local_files(run_id)
     await context.after_command(run_id)
 
@@ -139,7 +140,7 @@ async def list_files(context: Ctx, run_id: str, uri: str) -> Listing:
 @router.get("/runs/{run_id}/artifact", response_class=Response)
 @needs("viewer")
 async def download_artifact(context: Ctx, run_id: str, uri: str, file: str = "") -> Response:
-    """An artifact of the run's project, or one file of it."""
+    """An artifact that the run has made or was given, or one file of it."""
     entries = await _entries(context, run_id, uri)
     if file and not (entries := [e for e in entries if e[0].name == file and e[0].is_file]):
         raise Refused("not_found", f"the artifact has no file {quote(file)}.")
@@ -148,4 +149,5 @@ async def download_artifact(context: Ctx, run_id: str, uri: str, file: str = "")
 
 async def _entries(context: Context, run_id: str, uri: str) -> list[downloads.Entry]:
     run = Run(**dict(await context.reader.summary(run_id)))
-    return [each async for each in downloads.entries_of(context.transport, run, artifact(uri, {}))]
+    entries = downloads.artifact_entries(context.transport, run, uri, only_own=True)
+    return [each async for each in entries]
