@@ -6,13 +6,12 @@ import json
 import pytest
 from playwright.async_api import expect
 
+from tests.support.browser import MARKUP
 from tests.support.pipelines import HOLD
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
-HTML = "<img src=x onerror=alert(1)>"
-"""Markup that the dashboard must show as text. The `browser_page` fixture looks for its image."""
 NEEDS_PARAMETER = "params: {n: {type: int}}\ntasks: {t: {command: ['true']}}"
 
 
@@ -20,7 +19,7 @@ async def watch_a_run_fail(page, refloat):
     tasks = {
         "prepare": {
             "script": 'echo "$X" | tee "$REFLOAT_OUTPUTS/data"',
-            "env": {"X": HTML},
+            "env": {"X": MARKUP},
             "outputs": {"data": "path"},
         },
         "train": {
@@ -29,12 +28,14 @@ async def watch_a_run_fail(page, refloat):
             "after": ["prepare"],
         },
     }
-    await refloat.submit({"name": HTML, "params": {"rate": HTML}, "tasks": tasks}, run_id="watched")
+    await refloat.submit(
+        {"name": MARKUP, "params": {"rate": MARKUP}, "tasks": tasks}, run_id="watched"
+    )
     await page.get_by_role("link", name="watched").click()
     await expect(page.locator(".node.running")).to_contain_text("train")
     (refloat.folder / "gate").touch()
     cause = page.get_by_role("region", name="Root cause")
-    for text in ("train: exited with code 1", f"bad rate {HTML}", "Fix: Read the log"):
+    for text in ("train: exited with code 1", f"bad rate {MARKUP}", "Fix: Read the log"):
         await expect(cause).to_contain_text(text)
 
 
@@ -53,11 +54,11 @@ async def retry_by_keyboard_alone(page):
 async def read_a_log_an_output_and_the_timeline(page):
     await page.locator(".node", has_text="prepare").click()
     await page.reload()
-    await expect(page.get_by_label("Log")).to_have_text(HTML)
+    await expect(page.get_by_label("Log")).to_have_text(MARKUP)
     await page.get_by_role("link", name="Outputs").click()
     async with page.expect_download() as saving:
         await page.get_by_role("button", name="Download data").click()
-    assert (await (await saving.value).path()).read_text() == f"{HTML}\n"
+    assert (await (await saving.value).path()).read_text() == f"{MARKUP}\n"
     await page.get_by_role("link", name="Timeline").click()
     await expect(page.locator(".track .span.broke")).to_have_count(1)
 
@@ -70,7 +71,7 @@ async def test_a_run_fails_is_retried_and_succeeds(page, refloat):
 
 async def test_submitting_a_search_and_cancelling_it(page, refloat):
     search = {
-        "space": {"x": [HTML, "b", "hold"], "n": [1]},
+        "space": {"x": [MARKUP, "b", "hold"], "n": [1]},
         "minimize": "loss",
         "algorithm": "grid",
     }
@@ -92,7 +93,7 @@ async def test_submitting_a_search_and_cancelling_it(page, refloat):
     await page.get_by_role("button", name="Run it").click()
     await page.get_by_role("link", name="Trials").click()
     rows = page.get_by_role("table", name="Leaderboard").locator("tbody tr")
-    await expect(rows).to_contain_text(["succeeded1b", HTML, "running"])
+    await expect(rows).to_contain_text(["succeeded1b", MARKUP, "running"])
     await expect(page.locator(".chart canvas")).to_have_count(2)
     await page.get_by_role("button", name="Cancel").click()
     await page.get_by_role("button", name="Cancel the run").click()

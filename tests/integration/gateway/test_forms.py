@@ -95,7 +95,7 @@ async def test_fields_stay_in_place_and_edits_outlive_a_typo_in_the_source(user)
     source = reporting({"epochs": 10, "batch": 32, "toString": "d"})
     await user.open_submit(source)
     await user.type("epochs", "<Backspace>", "<Backspace>")
-    await expect(user.status).to_contain_text("is not an int")
+    await expect(user.field("epochs")).to_have_accessible_description(re.compile("is not an int"))
     await expect(user.go).to_be_disabled()
     for digit in "50":
         await user.page.keyboard.type(digit)
@@ -137,7 +137,7 @@ async def test_an_edit_changes_only_what_was_typed(user, refloat, form):
     await user.type("untouched", "oops")
     await user.page.get_by_role("button", name="Reset untouched").click()
     assert await user.received() == [wanted for _, _, wanted in cases.values()]
-    await user.page.get_by_role("link", name="Values").click()
+    await user.page.get_by_role("link", name="Results").click()
     await expect(user.page.locator(".values").first).to_contain_text(f"[{LARGE},1.0]")
 
 
@@ -329,8 +329,8 @@ async def test_a_cancel_that_is_sent_again_spares_the_cleanup(user, refloat):
     assert (await refloat.wait(run_id)).node("tidy").state == "succeeded"
 
 
-async def test_changed_files_and_the_outputs_of_a_failed_attempt(user, refloat):
-    """This test is about the page, so it fakes the gateway's replies for both cases."""
+async def test_changed_files_are_named_and_the_code_as_submitted_can_run(user):
+    """Only a gateway on the submitter's machine sees that a file has changed, so that is faked."""
     page, retries = user.page, []
 
     async def refuse_if_unasked(route):
@@ -340,20 +340,37 @@ async def test_changed_files_and_the_outputs_of_a_failed_attempt(user, refloat):
         error = {"code": "changed", "message": "train.py has changed since the run."}
         return await route.fulfill(status=409, json={"error": error, "problems": []})
 
-    async def add_outputs(route):
-        node = await (await route.fetch()).json()
-        node["attempts"][0]["outputs"] = {"model": {"type": "path", "uri": "/m", "metadata": {}}}
-        await route.fulfill(json=node)
-
-    await page.route("**/retry", refuse_if_unasked)
-    await user.open_retry(run_id := (await refloat.run(reporting({"n": 1}, exit_code=1))).run_id)
+    await page.route("**/retry*", refuse_if_unasked)
+    await user.open_retry((await user.refloat.run(reporting({"n": 1}, exit_code=1))).run_id)
     await expect(user.status).to_contain_text("train.py has changed")
     await expect(user.go).to_have_text("Retry with the code as submitted")
     assert ((await user.run()).epoch, retries[-1]["as_submitted"]) == (2, True)
-
-    await page.route("**/node?*", add_outputs)
-    await page.goto(f"{user.url}/#/runs/{run_id}?node=t&attempt=1&view=outputs")
-    async with page.expect_download() as saving:
-        await page.get_by_role("button", name="Download model").click()
-    assert "output?node=t&name=model&attempt=1" in (await saving.value).url
     await page.unroute_all(behavior="ignoreErrors")
+
+
+async def test_a_draft_outlives_a_reload_and_back_and_its_fields_explain_themselves(user):
+    params = {"who": {"type": "str", "description": "Whom to greet"}, "n": 1}
+    await user.open_submit(reporting(params))
+    explained = user.page.locator("#about-param-who")
+    await expect(explained).to_contain_text("Whom to greet")
+    await expect(explained).to_contain_text("required")
+    await expect(user.page.locator("form")).not_to_contain_text("-p who")
+    await user.type("who", "wor", "ld")
+    await user.page.reload()
+    await user.type("n", "2")
+    await user.page.get_by_role("link", name="Runs", exact=True).click()
+    await user.page.go_back()
+    assert await user.received() == ["world", "12"]
+    await user.open_submit()
+    await expect(user.field("Source")).to_be_empty()
+
+
+async def test_a_preview_counts_the_tasks_of_a_called_pipeline_and_says_what_it_leaves_out(user):
+    write(user.refloat.folder, "tasks: {a: {sleep: 0s}, b: {sleep: 0s}}", "two.yaml")
+    tasks = {f"t{n}": {"sleep": "0s", "after": "first"} for n in range(205)}
+    tasks |= {"first": {"command": ["false"]}, "two": {"pipeline": "two.yaml", "after": "first"}}
+    await user.open_retry((await user.refloat.run({"tasks": tasks})).run_id)
+    await expect(user.status).to_contain_text("208 to run")
+    await expect(user.status).to_contain_text("These are 200 of 207 rows")
+    await user.page.get_by_role("button", name="Show more").click()
+    await expect(user.status.get_by_role("row", name="two")).to_contain_text("2 tasks")

@@ -6,15 +6,14 @@ import re
 import pytest
 from playwright.async_api import expect
 
+from tests.support.browser import MARKUP
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
-HTML = "<img src=x onerror=alert(1)>"
-"""Markup that the dashboard must show as text. The `browser_page` fixture looks for its image."""
 LARGE = 2**53 + 1
 ON_EVENT = {
-    "description": HTML,
+    "description": MARKUP,
     "params": {"rows": {"type": "int"}},
     "triggers": [
         {
@@ -45,7 +44,7 @@ async def deploy_with_a_schedule(page):
     await follow(page, "Deploy a pipeline")
     await fill(page, {"Source": json.dumps(ON_EVENT), "Name": "nightly", "Cron": "61 2 1 1 *"})
     await expect(page.get_by_role("alert")).to_contain_text("61")
-    await fill(page, {"Cron": "0 2 1 1 *", "Time zone": "Asia/Tokyo", "Your name": HTML})
+    await fill(page, {"Cron": "0 2 1 1 *", "Time zone": "Asia/Tokyo", "Your name": MARKUP})
     await expect(page.get_by_role("status").locator("time")).to_contain_text(["2:00:00"] * 3)
     await press(page, "Deploy it")
     await expect(page.get_by_role("alert")).to_contain_text("gives it no value")
@@ -80,7 +79,7 @@ async def test_a_pipeline_is_deployed_fired_run_paused_and_undeployed(page, refl
     await deploy_with_a_schedule(page)
     await fire_by_events_and_a_backfill(page, refloat)
     await follow(page, "nightly@1")
-    await expect(page.locator(".source")).to_contain_text(HTML)
+    await expect(page.locator(".source")).to_contain_text(MARKUP)
     await press(page, "Run this version")
     await expect(page.get_by_label("rows", exact=True)).to_have_value("7")
     await fill(page, {"rows": "8", "Priority": "9"})
@@ -106,12 +105,12 @@ async def test_nodes_say_what_they_wait_for_and_approvals_are_answered(page, ref
     await refloat.held()
     inputs = {
         "copies": "int",
-        "stage": {"choices": ["test", HTML]},
+        "stage": {"choices": ["test", MARKUP]},
         "seed": {"type": "int", "choices": [1, LARGE], "default": 1},
-        "urgent": {"type": "bool", "default": False, "description": HTML},
+        "urgent": {"type": "bool", "default": False, "description": MARKUP},
     }
     tasks = {
-        "review": {"approval": {"message": HTML, "inputs": inputs}, "timeout": "1h"},
+        "review": {"approval": {"message": MARKUP, "inputs": inputs}, "timeout": "1h"},
         "audit": {"for_each": [1], "approval": "Lawful?"},
         "nap": {"sleep": "1h"},
         "fit": {"command": ["true"], "pool": "gpu"},
@@ -127,23 +126,23 @@ async def test_nodes_say_what_they_wait_for_and_approvals_are_answered(page, ref
         await expect(panel).to_contain_text(words)
 
     await page.get_by_label("Approvals").get_by_role("link", name="review").click()
-    await fill(page, {"copies": "many", "Your name": "lead", "Comment": HTML})
+    await fill(page, {"copies": "many", "Your name": "lead", "Comment": MARKUP})
     await press(page, "Approve")
     await expect(panel.locator(".misfit")).to_contain_text(["many", "needs this value"])
     await fill(page, {"copies": "3"})
-    await page.get_by_label("stage", exact=True).select_option(label=HTML)
+    await page.get_by_label("stage", exact=True).select_option(label=MARKUP)
     await page.get_by_label("seed", exact=True).select_option(label=str(LARGE))
     await press(page, "Approve")
     await expect(panel).to_contain_text("Approved by lead")
     review = (await refloat.client.get("asking")).node("review")
     assert review.outputs == {
         "copies": 3,
-        "stage": HTML,
+        "stage": MARKUP,
         "seed": LARGE,
         "urgent": False,
         "by": "lead",
     }
-    assert review.approval.comment == HTML
+    assert review.approval.comment == MARKUP
 
     await page.goto(f"{gateway.url}/#/runs/asking?node=audit%5B0%5D")  # A notification's link.
     await expect(panel).to_contain_text("Lawful?")
@@ -160,7 +159,7 @@ async def test_the_ui_command_deploys_and_runs_but_says_that_nothing_fires(cli, 
     source = "tasks: {ask: {approval: Go?}, t: {command: ['true'], after: [ask]}}"
     await fill(page, {"Source": source, "Cron": "0 2 * * *"})
     await press(page, "Deploy it")
-    await expect(page.get_by_role("alert")).to_contain_text("only while `refloat up` is running")
+    await expect(page.get_by_role("alert")).to_contain_text("only while refloat up is running")
     await press(page, "Run")
     await press(page, "Run it")
     await page.get_by_label("Approvals").get_by_role("link", name="ask").click()

@@ -5,6 +5,7 @@ outputs at paths of their own need a shell wrapper around the command: see `wrap
 """
 
 import re
+from pathlib import PurePosixPath
 from typing import Final
 
 from refloat.documents.fields import Place, number
@@ -233,6 +234,8 @@ class ContainerReader:
         fields = read_fields(place, known, self._context, INERT_IN_ARTIFACT)
         path, scope = self._path(fields.get("path") or make_place(place, "")), self._scope
         self._task.outputs[key] = Output(type="path", optional=flag(place, "optional"))
+        if isinstance(path, str) and (suffix := PurePosixPath(path).suffix):
+            self._task.media[key] = suffix[1:].lower()
         self._wrapper.save_artifact(key, path)
         export = read_location(fields, scope, path)
         location = self._template.fields.get("archiveLocation")

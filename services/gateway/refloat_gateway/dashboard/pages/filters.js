@@ -1,5 +1,5 @@
 // The filters of the list of runs, which are all kept in the page's address.
-import { useData } from "../core/hooks.js";
+import { useClock, useData } from "../core/hooks.js";
 import { paths } from "../core/paths.js";
 import { allOf, changed, swap } from "../core/route.js";
 import { isTeam } from "../core/session.js";
@@ -75,7 +75,7 @@ function Day({ label, name, value = "" }) {
 
 /** @param {{ query: Query, isOfOnePipeline: boolean }} props */
 export function Filters({ query, isOfOnePipeline }) {
-  const { data: choices } = useData(paths.choices());
+  const { data: choices } = useData(paths.choices(), useClock(15_000));
   const cleared = changed({ ...Object.fromEntries(KEYS.map((key) => [key, null])), offset: null });
   return html`<div class="toolbar">
       <${SearchBox} value=${query.search} placeholder="Search by id or name" />
