@@ -94,7 +94,7 @@ def compile_source(
     compiled = Compiled([], bundles=context.bundles, questions=context.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
-        compiled.name = main.name[:200]
+        compiled.name = main.name[:200] or "pipeline"
         for name, param in main.params.items():
             compiled.declared[name] = Declared(
                 type=param.type,
@@ -127,7 +127,7 @@ def compile_source(
                 message = "only a whole run can have a deadline or a parallelism"
                 problems.add(Origin(path=""), message, "Move it to the main pipeline.")
             plan = Plan(
-                name=main.name[:200] or "pipeline",
+                name=compiled.name,
                 graphs=context.graphs,
                 deadline=main.deadline,
                 parallelism=main.parallelism,

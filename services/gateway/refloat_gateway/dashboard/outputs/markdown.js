@@ -1,6 +1,6 @@
 // Shows Markdown. Its tokens become elements directly, so HTML in it stays text.
 import { useLoaded } from "../core/hooks.js";
-import { ExternalLink, LoadFault } from "../parts/basics.js";
+import { ExternalLink, Loading } from "../parts/basics.js";
 import { h, html } from "../vendor/libraries.js";
 
 function Picture({ address, alt, resolve }) {
@@ -51,5 +51,6 @@ export function Markdown({ name, text, resolve }) {
     const { MarkdownIt } = await import("../vendor/formats.js");
     return new MarkdownIt({ html: false, linkify: true }).parse(text, {});
   });
-  return html`<${LoadFault} error=${error} /><div class="markdown" tabindex="0" role="group" aria-label=${name}>${data && elementsOf(data, resolve)}</div>`;
+  if (!data) return html`<${Loading} error=${error} />`;
+  return html`<div class="markdown" tabindex="0" role="group" aria-label=${name}>${elementsOf(data, resolve)}</div>`;
 }

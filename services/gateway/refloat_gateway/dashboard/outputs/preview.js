@@ -3,7 +3,7 @@ import { readStart } from "../core/api.js";
 import { count, size, withoutTerminalCodes } from "../core/format.js";
 import { useData, useLoaded } from "../core/hooks.js";
 import { paths, runPath } from "../core/paths.js";
-import { Download, Linked, LoadFault } from "../parts/basics.js";
+import { Download, Linked, Loading } from "../parts/basics.js";
 import { html, useState } from "../vendor/libraries.js";
 import { Markdown } from "./markdown.js";
 import { Report } from "./report.js";
@@ -64,7 +64,7 @@ function Content({ path, name, bytes, kind, resolve }) {
   });
   if (!isWhole && !isPartOk)
     return html`<p class="muted">It has more than ${size(most)}, which is too much to show. Download it.</p>`;
-  if (!data) return error ? html`<${LoadFault} error=${error} />` : html`<p class="muted">Loading…</p>`;
+  if (!data) return html`<${Loading} error=${error} />`;
   if (data.text?.includes("\0"))
     return html`<p class="muted">It is not text. Download it, or choose another way to show it.</p>`;
   const View = { image: Picture, table: Table, Parquet: Table, Markdown, HTML: Report }[kind];
@@ -130,7 +130,7 @@ function Folder({ runId, uri, media, listing: { files, total } }) {
  */
 export function Preview({ runId, uri, name, media, onlyIfKnown, otherwise }) {
   const { data, error } = useData(paths.files(runId, uri));
-  if (!data) return html`<${LoadFault} error=${error} />`;
+  if (!data) return html`<${Loading} error=${error} />`;
   const [first] = data.files;
   if (!first) return html`<p class="muted">The folder is empty.</p>`;
   if (first.name) return html`<${Folder} runId=${runId} uri=${uri} media=${media} listing=${data} />`;

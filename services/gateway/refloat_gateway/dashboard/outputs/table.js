@@ -1,7 +1,7 @@
 // Shows the first rows of a CSV, TSV or Parquet file.
 import { count, cut } from "../core/format.js";
 import { useLoaded } from "../core/hooks.js";
-import { LoadFault } from "../parts/basics.js";
+import { Loading } from "../parts/basics.js";
 import { html } from "../vendor/libraries.js";
 
 const ROWS = 100;
@@ -47,7 +47,7 @@ function cell(value) {
 
 export function Table({ name, text, blob, isWhole }) {
   const { data, error } = useLoaded(name, () => (text === undefined ? fromParquet(blob) : fromText(text, isWhole)));
-  if (!data) return html`<${LoadFault} error=${error} />`;
+  if (!data) return html`<${Loading} error=${error} />`;
   const rows = data.rows.slice(0, ROWS);
   const width = Math.max(data.header.length, ...rows.map((row) => row.length));
   const columns = [...Array(Math.min(width, COLUMNS)).keys()];

@@ -18,9 +18,9 @@ function overTime(series, yAxis, format) {
     [format(value), id, `${briefTime(time)} ${version}`].join("\n");
   const times = axis({
     type: "time",
-    splitNumber: 4,
+    splitNumber: 3,
     splitLine: { show: false },
-    axisLabel: { color: colour("muted"), hideOverlap: true },
+    axisLabel: { color: colour("muted"), hideOverlap: true, textMargin: [0, 8] },
   });
   const shown = series.filter((each) => each.data.length > 0);
   return { ...frame(describe, { hasLegend: shown.length > 1 }), xAxis: times, yAxis, series: shown };
@@ -62,12 +62,25 @@ function metric(runs, name) {
   return overTime([line], axis(scaleOf(data.map((each) => each[1]).filter((value) => value !== null))), asMetric);
 }
 
+/**
+ * A run's output often only passes on a node's metric, which then needs no second chart.
+ * @param {Api["ListedRun"][]} runs
+ */
+function distinctMetrics(runs) {
+  const names = [...new Set(runs.toReversed().flatMap((run) => Object.keys(run.metrics)))];
+  const isPassedOn = (name) => {
+    const output = name.slice(name.indexOf(".") + 1);
+    return output !== name && runs.every((run) => run.metrics[name] === run.metrics[output]);
+  };
+  return names.filter((name) => !isPassedOn(name));
+}
+
 export function Trends({ filters }) {
   const { data, error } = useData(paths.runs({ ...filters, sort: "-started", limit: RUNS }), useClock(10_000));
   const [showsAll, setShowsAll] = useState(false);
   const runs = data?.runs.filter((run) => run.finished_at && run.state !== "rejected").reverse() ?? [];
   if (!runs.length) return html`<${LoadFault} error=${error} />`;
-  const names = [...new Set(runs.toReversed().flatMap((run) => Object.keys(run.metrics)))];
+  const names = distinctMetrics(runs);
   const shared = {
     inputs: [runs.map((run) => `${run.run_uid} ${run.seq}`).join()],
     onPick: (value) => go(runLink(value[2])),

@@ -114,6 +114,10 @@ export const Fault = ({ error }) =>
 export const LoadFault = ({ error }) =>
   error && !(connection.isLost && isUnanswered(error)) && html`<${Fault} error=${error} />`;
 
+/** What stands in the place of something until it has come. */
+export const Loading = ({ error }) =>
+  error ? html`<${LoadFault} error=${error} />` : html`<p class="muted">Loading…</p>`;
+
 export const Empty = ({ children }) => html`<p class="card empty">${children}</p>`;
 
 export function Download({ path, name, children = "Download" }) {
