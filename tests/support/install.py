@@ -8,6 +8,8 @@ import sys
 
 from tests.support.cli import REPOSITORY
 
+UV = REPOSITORY / "scripts/lab/uv"
+
 
 def call(*argv, cwd=None):
     """Runs a program that must succeed, and returns its standard output."""
@@ -34,12 +36,22 @@ def copy_repository(to):
     return to
 
 
-def pip_install(environment, *arguments):
-    """Installs into a virtual environment, which is made if need be. Returns its `refloat` command."""
+def _python_of(environment):
     if not environment.exists():
         call(sys.executable, "-m", "venv", "--without-pip", environment)
-    python = environment / "bin/python"
+    return environment / "bin/python"
+
+
+def pip_install(environment, *arguments):
+    """Installs into a virtual environment, which is made if need be. Returns its `refloat` command."""
+    python = _python_of(environment)
     call(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *arguments)
+    return environment / "bin/refloat"
+
+
+def uv_install(environment, *arguments):
+    """Like `pip_install`, but many times as fast where there are dependencies to resolve."""
+    call(UV, "pip", "install", "--python", _python_of(environment), *arguments)
     return environment / "bin/refloat"
 
 
@@ -56,5 +68,5 @@ def install_wheel(folder):
             call(sys.executable, "-m", "build", "--outdir", folder, source)
             pins = (REPOSITORY / "constraints.txt").read_text()
             (folder / "pins").write_text(re.sub(r"(?m)^kubernetes==.*", "kubernetes==37.0.3", pins))
-            pip_install(folder / "env", "-c", folder / "pins", *folder.glob("*.whl"))
+            uv_install(folder / "env", "-c", folder / "pins", *folder.glob("*.whl"))
     return folder / "env/bin/refloat"

@@ -8,7 +8,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.support.cli import REPOSITORY
-from tests.support.install import call, copy_repository, pip_install
+from tests.support.install import call, copy_repository, uv_install
 
 TESTS = (
     "integration/cli/test_exit_codes.py::test_check_places_a_mistake_and_makes_no_home",
@@ -55,7 +55,7 @@ def test_refloat_works_with_the_lower_bounds(cli, tmp_path):
     tested = (REPOSITORY / "constraints.txt").read_text()
     tools = re.findall(rf"(?m)^(?:{'|'.join(TOOLS)})==.*", tested)
     source = copy_repository(tmp_path / "source")
-    cli.program = pip_install(tmp_path / "env", f"{source}[{','.join(extras)}]", *pins, *tools)
+    cli.program = uv_install(tmp_path / "env", f"{source}[{','.join(extras)}]", *pins, *tools)
 
     for name in ("flaky.yaml", "fit.py"):
         shutil.copy(REPOSITORY / "examples" / name, tmp_path)
