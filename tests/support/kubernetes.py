@@ -8,6 +8,7 @@ import secrets
 import shutil
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,11 @@ from tests.support.waiting import eventually, wait_until
 
 NODE_IP = "10.244.0.1"
 """The address at which pods reach the lab's cluster node. scripts/lab/cluster sets it."""
+_POLLED = dict.fromkeys(("pods", "serviceaccounts", "configmaps"), "/api/v1") | {
+    "jobs": "/apis/batch/v1",
+    "rayjobs": "/apis/ray.io/v1",
+    "pytorchjobs": "/apis/kubeflow.org/v1",
+}
 
 
 def manifest(version, kind, name, **fields):
@@ -38,6 +44,13 @@ def job(script, **spec):
     return {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": {"spec": pod}, **spec}}
 
 
+@cache
+def _api_client(kubeconfig):
+    from kubernetes import config  # The import is slow, and most tests have no cluster.
+
+    return config.new_client_from_config(kubeconfig, persist_config=False)
+
+
 class Cluster:
     """A new namespace in the test cluster, for one test. `close` deletes it."""
 
@@ -47,7 +60,7 @@ class Cluster:
         assert self._kubectl, "the cluster tests need kubectl"
         self.kubeconfig, self.namespace = kubeconfig, f"refloat-test-{secrets.token_hex(4)}"
         self._servers, self._tag = [], None
-        self.kubectl("create", "namespace", self.namespace)
+        self._ask("POST", "/api/v1/namespaces", manifest("v1", "Namespace", self.namespace))
         wait_until(lambda: self.get("serviceaccounts") and self.get("configmaps"))
 
     def kubectl(self, *args, body=None):
@@ -60,8 +73,29 @@ class Cluster:
         """Runs kubectl in a thread, so that it does not block services on the test's event loop."""
         return await asyncio.to_thread(self.kubectl, *args, body=body)
 
+    def _ask(self, method, path, body=None):
+        """Calls the API for what every test does or polls, because to start kubectl costs far more."""
+        from kubernetes.client import ApiException
+
+        options = {"auth_settings": ["BearerToken"], "_return_http_data_only": True}
+        try:
+            reply = _api_client(self.kubeconfig).call_api(
+                path, method, body=body, _preload_content=False, **options
+            )
+        except ApiException as error:
+            raise AssertionError(error.body) from None
+        return json.loads(reply.data)
+
     def get(self, kind):
-        return json.loads(self.kubectl("get", kind, "-o", "json"))["items"]
+        if kind not in _POLLED:
+            return json.loads(self.kubectl("get", kind, "-o", "json"))["items"]
+        listed = self._ask("GET", f"{_POLLED[kind]}/namespaces/{self.namespace}/{kind}")
+        own = {"apiVersion": listed["apiVersion"], "kind": listed["kind"].removesuffix("List")}
+        return [own | each for each in listed["items"]]
+
+    async def pod(self, name):
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{name}"
+        return await asyncio.to_thread(self._ask, "GET", path)
 
     async def pods(self):
         return await asyncio.to_thread(self.get, "pods")
@@ -214,4 +248,4 @@ class Cluster:
             server.wait()
         if self._tag:
             self._images("remove", self._tag)
-        self.kubectl("delete", "namespace", self.namespace, "--wait=false")
+        self._ask("DELETE", f"/api/v1/namespaces/{self.namespace}")

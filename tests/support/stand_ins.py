@@ -74,8 +74,7 @@ class _Job:
         await self.cluster.apply(owned_by(self.resource, pod))
 
     async def status_of(self, suffix):
-        pod = await self.cluster.do("get", "pod", f"{self.name}-{suffix}", "-o", "json")
-        return json.loads(pod)["status"]
+        return (await self.cluster.pod(f"{self.name}-{suffix}"))["status"]
 
     async def address_of(self, suffix):
         async def address():
