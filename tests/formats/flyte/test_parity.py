@@ -1,7 +1,7 @@
 """Runs Flyte workflows, and compares their outputs with those of flytekit's local execution."""
 
-import asyncio
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,11 +10,22 @@ import pytest
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/flyte"
 LOCALLY = """
-import json, sys
-import {0}
-result = {0}.{1}(**json.loads(sys.argv[1]))
-print(json.dumps(list(result) if isinstance(result, tuple) else [result]))
+import json, pkgutil, sys
+results = [pkgutil.resolve_name(target)(**params) for target, params in json.loads(sys.argv[1])]
+print(json.dumps([list(each) if isinstance(each, tuple) else [each] for each in results]))
 """
+CASES = [
+    ("graphs:calls", {}),
+    ("graphs:fixed", {"a": 5}),
+    ("graphs:imperative", {"n": 1}),
+    ("graphs:branches", {"n": 3}),
+    ("graphs:branches", {"n": 30}),
+    ("graphs:maps", {"numbers": [1, -2]}),
+    ("graphs:recursion", {}),
+    ("values:scalars", {}),
+    ("values:stored", {}),
+    ("values:into_unions", {}),
+]
 
 pytestmark = pytest.mark.slow
 
@@ -25,31 +36,27 @@ def copied(module, folder):
     return path
 
 
-@pytest.mark.parametrize(
-    ("target", "params"),
-    [
-        ("graphs:calls", {}),
-        ("graphs:fixed", {"a": 5}),
-        ("graphs:imperative", {"n": 1}),
-        ("graphs:branches", {"n": 3}),
-        ("graphs:branches", {"n": 30}),
-        ("graphs:maps", {"numbers": [1, -2]}),
-        ("graphs:recursion", {}),
-        ("values:scalars", {}),
-        ("values:stored", {}),
-        ("values:into_unions", {}),
-    ],
-)
-async def test_a_workflow_gives_what_flytekit_gives(refloat, tmp_path, monkeypatch, target, params):
+@pytest.fixture(scope="module")
+def by_flytekit(tmp_path_factory):
+    """The outputs for each of CASES. One process gives them all, as flytekit is slow to import."""
+    folder = tmp_path_factory.mktemp("flytekit")
+    copied("graphs", folder)
+    argv, env = (
+        [sys.executable, "-c", LOCALLY, json.dumps(CASES)],
+        os.environ | {"TMPDIR": str(folder)},
+    )
+    printed = subprocess.check_output(argv, cwd=copied("values", folder).parent, env=env)
+    return json.loads(printed.splitlines()[-1])
+
+
+@pytest.mark.parametrize(("target", "params"), CASES)
+async def test_a_workflow_gives_what_flytekit_gives(refloat, tmp_path, by_flytekit, target, params):
     module, name = target.split(":")
     file = copied(module, tmp_path)
     # Importing flytekit for each task would double the time. The other tests here do without.
     run = await refloat.run(Path(f"{file}:{name}"), params, reuse=True)
     assert run.state == "succeeded", run.cause or run.problems
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    argv = [sys.executable, "-c", LOCALLY.format(module, name), json.dumps(params)]
-    printed = await asyncio.to_thread(subprocess.check_output, argv, cwd=file.parent)
-    assert list(run.outputs.values()) == json.loads(printed.splitlines()[-1])
+    assert list(run.outputs.values()) == by_flytekit[CASES.index((target, params))]
     assert next(iter(run.outputs)) == ("total" if name == "imperative" else "o0")
 
 

@@ -179,6 +179,10 @@ text: str = fit(1)
 fit.options(retrys=1)
 refloat.tsak
 """)
+    # The decorators' types need no other library, and reading them all would take most of the time.
+    (tmp_path / "mypy.ini").write_text(
+        "[mypy]\nfollow_imports = skip\n[mypy-refloat.*,pydantic.*]\nfollow_imports = silent\n"
+    )
     argv = [sys.executable, "-m", "mypy", "--strict", f"--cache-dir={tmp_path}", "typed.py"]
     printed = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stdout
     assert [int(line.split(":")[1]) for line in printed.splitlines() if ": error:" in line] == [

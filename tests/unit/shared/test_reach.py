@@ -44,7 +44,8 @@ def assert_nothing_is_stale(before, after):
     changed = [
         step for step in STEPS if None not in (old[step], new[step]) and old[step] != new[step]
     ]
-    same = [step for step in changed if digests(before)[step] == digests(after)[step]]
+    old, new = digests(before), digests(after)
+    same = [step for step in changed if old[step] == new[step]]
     assert not same, "\n".join(f"--- {name}\n{text}" for name, text in after.items())
     return changed
 
