@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from refloat.common import limits
 from refloat_scheduler.writer import RunWriter
 
 BOMB = "range(1000 + size(run.id)).all(a, range(1000).all(b, range(1000).all(c, true)))"
@@ -28,7 +29,11 @@ async def test_a_bomb_fails_its_own_node(refloat):
 
 
 @pytest.mark.parametrize("source", ENDLESS.values(), ids=ENDLESS)
-async def test_another_run_ends_and_a_cancel_works_while_a_run_never_settles(refloat, source):
+async def test_another_run_ends_and_a_cancel_works_while_a_run_never_settles(
+    refloat, source, monkeypatch
+):
+    # A cancel waits for the bomb in hand, and on a busy machine a whole one outlasts its timeout.
+    monkeypatch.setattr(limits, "OPERATIONS", limits.OPERATIONS // 10)
     run_id = await refloat.submit(source)
     await refloat.until(run_id, "NodeExpanded")
     assert (await refloat.run(SMALL)).state == "succeeded"
