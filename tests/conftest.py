@@ -12,11 +12,12 @@ from hypothesis import settings as hypothesis_settings
 from refloat import Client
 from refloat.config.settings import load_settings
 from refloat_cli.services import ServiceName, create_service
-from tests.support import contracts, examples
+from tests.support import contracts, examples, forked_commands
 from tests.support.cli import Cli
 from tests.support.environment import isolate, stay_off_the_cloud
 from tests.support.install import install_wheel
 from tests.support.nats import Nats
+from tests.support.ordering import long_ones_first
 from tests.support.pipelines import Runner
 
 # Property tests draw the same examples each time, and a slow machine does not fail them.
@@ -55,20 +56,23 @@ def pytest_configure(config):
     examples.SCALE = 1 if config.getoption("slow") else 0.2
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    """Leaves out the tests of each tier whose option was not given."""
+    """Leaves out the tests of each tier whose option was not given, and orders the rest."""
     off = [name for name in TIERS if not config.getoption(name)]
     left_out = {item for item in items if any(map(item.get_closest_marker, off))}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
-    # These take minutes. Started last, they would keep the other workers waiting.
-    items.sort(
-        key=lambda item: item.path.name not in ("test_large_files.py", "test_lower_bounds.py")
-    )
+    if hasattr(config, "workerinput"):
+        items[:] = long_ones_first(items, config.workerinput["workercount"])
 
 
 def pytest_collection_finish():
     gc.freeze()  # Each full collection would otherwise visit every test and every SDK.
+
+
+def pytest_sessionfinish():
+    forked_commands.stop_parents()
 
 
 @pytest.fixture(autouse=True)
