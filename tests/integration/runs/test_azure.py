@@ -48,8 +48,9 @@ async def test_an_import_may_name_the_executors_account(server, place):
 
 
 async def test_an_import_from_another_account_is_refused(server):
+    store = RemoteStore("az://runs")
     with pytest.raises(Invalid, match="only the storage account lab"):
-        await asyncio.to_thread(external_artifacts.bucket_version, "abfss://runs@other/data")
+        await asyncio.to_thread(external_artifacts.bucket_version, "abfss://runs@other/data", store)
 
 
 def test_a_store_without_an_account_names_the_variables(monkeypatch):
