@@ -12,7 +12,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from refloat.client.past import EventReader, Past
 from refloat.common.errors import Refused
-from refloat.plan.model import Call, Loop, Search
+from refloat.plan.model import Call, Loop, NodeSpec, Search
 from refloat.plan.terms import Address, Apply, Cel, Read, Term, addresses, children
 from refloat.protocol import events
 from refloat.protocol.node_ids import ancestors, child_id, item_id, item_number
@@ -62,12 +62,16 @@ class DataFlow:
         return [f for each in _readings(term, index) for f in await self._by(past, node_id, each)]
 
     async def of_order(self, past: Past, node_id: str) -> Sources:
-        """The nodes that a node, or a loop or a group around it, is written to come `after`."""
+        """The nodes that a node, or a loop or a group around it, is written to come `after`.
+
+        Those that generated a graph around it count too, since they chose its code and constants.
+        """
         found: Sources = []
         for each in (node_id, *ancestors(node_id)):
             spec, parent = await past.spec(each), next(ancestors(each), None)
             for name in spec.follows if spec else ():
                 found += await self.of_output(past, child_id(parent, name), None)
+            found += await self._of_generator(past, each, spec)
         return found
 
     async def of_run_output(self, past: Past, output: str) -> Sources:
@@ -83,7 +87,8 @@ class DataFlow:
         if not (spec and finished and (finished.state == "succeeded" or finished.outputs)):
             return []
         if isinstance(spec.body, Call):
-            return await self._of_graph(past, node_id, output, index)
+            found = await self._of_graph(past, node_id, output, index)
+            return found or await self._of_generator(past, node_id, spec)
         if isinstance(spec.body, Loop | Search):
             return await self._of_items(past, spec.body, finished, output, index)
         # A kept result may be older than the last attempt, if that one never started.
@@ -91,6 +96,11 @@ class DataFlow:
         attempt = made.attempt if made and finished.state == "succeeded" else finished.attempt
         source = Source(run_id=past.run_id, node_id=node_id, attempt=attempt, output=output)
         return [Found(source, past)]
+
+    async def _of_generator(self, past: Past, node_id: str, spec: NodeSpec | None) -> Sources:
+        if not (spec and isinstance(spec.body, Call) and spec.body.generated):
+            return []
+        return await self.of_term(past, node_id, spec.inputs["source"])
 
     async def _of_graph(
         self, past: Past, group: str | None, output: str | None, index: int | None

@@ -55,7 +55,7 @@ class Maker(Model):
     """The attempt that really made its result. That one's entry has the code and the inputs."""
     inputs: list[Input] = Field(default_factory=list)
     after: list[Source] = Field(default_factory=list)
-    """The nodes that it came after, and whose side effects it may have read."""
+    """The nodes that it came after, whose side effects it may have read or which made its graph."""
     ran_with: list[Fingerprint] = Field(default_factory=list)
 
 

@@ -108,18 +108,23 @@ async def test_a_value_is_traced_across_a_trigger_to_the_run_as_it_was(refloat, 
     assert (len(found.makers), "up has been deleted" in found.notes[0]) == (1, True)
 
 
-async def test_a_searchs_best_gives_the_run_its_metrics_and_is_traced_alone(refloat, client):
+async def test_a_generated_task_is_traced_to_its_generator_and_that_to_a_searchs_best(
+    refloat, client
+):
     source = """
         tasks:
           tune:
             search: {space: {x: [3, 1, 2]}, minimize: loss, algorithm: grid}
             command: [echo, "loss=${{ item.x }}"]
-          final: {env: {IN: "${{ tasks.tune.outputs.best.params.x }}"}, ECHO}
+          plan:
+            env:
+              IN: 'tasks: {t: {script: echo ${{ tasks.tune.outputs.best.params.x }} > $REFLOAT_OUTPUTS/o, outputs: {o: int}}}'
+            script: echo "$IN" > "$REFLOAT_OUTPUTS/o"
+            outputs: {o: str}
+          final: {pipeline_from: "${{ tasks.plan.outputs.o }}"}
     """
-    run = await refloat.run(source.replace("ECHO", ECHO), run_id="r")
+    run = await refloat.run(source, run_id="r")
     assert run.metrics == {"tune.loss": 1}
     best = run.node("tune").outputs["best"]["number"]
-    assert makers(await client._reader.lineage("r", "final", "o")) == [
-        "r:final#1",
-        f"r:tune[{best}]#1",
-    ]
+    found = await client._reader.lineage("r", "final/t", "o")
+    assert makers(found) == ["r:final/t#1", "r:plan#1", f"r:tune[{best}]#1"]
