@@ -5,6 +5,7 @@ import pytest
 from refloat.protocol import events, internal
 from refloat.runs.projection import RunProjection
 from refloat_scheduler.core.resume import compile_request
+from refloat_scheduler.core.revisions import changed_nodes
 from tests.support.compiling import compile_text
 from tests.support.simulation import Simulation, replay
 
@@ -131,3 +132,16 @@ def test_a_result_keeps_its_metrics_past_an_attempt_that_never_started():
         projection.apply(event)
     node = projection.run.node("t")
     assert (node.kept, node.metrics, simulation.summary.metrics) == (True, {"loss": 1}, both("t"))
+
+
+def test_a_revision_that_finds_another_run_changes_the_nodes_that_read_it():
+    source = """
+        name: n
+        previous: {last: {}}
+        tasks: {a: {command: [x]}, b: {command: [x, '${{ previous.last == null }}']}}
+    """
+    run, plan = Measured(source).run, compile_text(source).plan
+    revision = events.Revision(submission=run.submission, plan=plan, params={})
+    assert not list(changed_nodes(run, revision))
+    plan.previous["last"].found = {"run_id": "other", "outputs": {}}
+    assert [node.id for node in changed_nodes(run, revision)] == ["b"]
