@@ -10,6 +10,7 @@ import socket
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Final
 
 import structlog
 
@@ -30,6 +31,9 @@ from refloat_gateway.auth.people import People
 from refloat_gateway.context import HasExecutor, RunAttempts, Shared
 
 log = structlog.get_logger()
+
+_LONGEST_WARMING: Final = 10
+"""Seconds for which it puts off being ready, while another replica may serve, to read the index."""
 
 
 class Gateway(Service):
@@ -71,6 +75,7 @@ class Gateway(Service):
             self._has_executor,
         )
         self._warming = asyncio.create_task(_read_index(reader))
+        await asyncio.wait([self._warming], timeout=_LONGEST_WARMING)
         app.state.callers = Callers(self.token, key, Access(bus), config)
         app.state.people = people = People(key, Access(bus), config, settings.oidc_secret)
         self.supervise("the following of people's groups", people.keep_up_to_date)

@@ -47,6 +47,8 @@ _MAX_BYTES: Final = 64 * limits.MIB
 If that one counted, a request for any other run would drop it, and it would be loaded each time.
 """
 _MAX_OPEN: Final = 512
+_MAX_PASSED_OVER: Final = 3000
+"""After so many runs in a row that do not fit, a list expects to have to read them all."""
 
 
 class BusReader:
@@ -234,10 +236,10 @@ class BusReader:
 
     async def runs(self, query: RunQuery) -> RunPage:
         # A command that asks once is served sooner by reading only as far back as it must.
-        if query.sort or self._closing is not None:
+        is_near = not query.sort and self._closing is None
+        page = await call_bus(self._bus, lambda: self._latest_runs(query)) if is_near else None
+        if page is None:
             page = await asyncio.to_thread(listing.page_of, await self.every_row(), query)
-        else:
-            page = await call_bus(self._bus, lambda: self._latest_runs(query))
         if self.project == DEFAULT_PROJECT:
             page.stored = await call_bus(self._bus, RunIndex(self._bus).count)
         return page
@@ -246,9 +248,10 @@ class BusReader:
         """All the project's runs, starting with the one that changed last."""
         return await call_bus(self._bus, lambda: self._index_copy.rows(self.project))
 
-    async def _latest_runs(self, query: RunQuery) -> RunPage:
+    async def _latest_runs(self, query: RunQuery) -> RunPage | None:
+        """None if few runs fit. The copy then serves, which a second pass need not read again."""
         page, fits = RunPage(runs=[], next=None, stored=None), listing.filter_for(query)
-        last_position = None
+        last_position, passed_over = None, 0
         async with aclosing(RunIndex(self._bus).latest(query.cursor)) as latest:
             async for row in latest:
                 if row.project == self.project and fits(row):
@@ -256,6 +259,9 @@ class BusReader:
                         page.next = last_position
                         break
                     page.runs.append(row.run)
+                    passed_over = 0
+                elif (passed_over := passed_over + 1) > _MAX_PASSED_OVER:
+                    return None
                 last_position = row.position
         return page
 

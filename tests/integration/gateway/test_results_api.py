@@ -2,12 +2,17 @@
 
 import io
 import tarfile
+from datetime import timedelta
 
 import aiohttp
 import pytest
 
 from refloat.bus.run_index import RunIndex
+from refloat.client import bus_reader
+from refloat.client.reading import every_run
+from refloat.common.model import utc_now
 from refloat.config.settings import load_settings
+from refloat_gateway import attention
 from refloat_gateway.service import Gateway
 from tests.support.http import ask
 from tests.support.waiting import eventually
@@ -76,7 +81,10 @@ async def test_metrics_logs_and_artifacts_come_from_the_run_that_has_them(refloa
             assert "no artifact of run other" in refusal["error"]["message"]
 
 
-async def test_the_gateways_copy_of_the_index_follows_runs_and_deletes(refloat, client, http):
+@pytest.mark.slow
+async def test_the_gateways_copy_of_the_index_follows_runs_and_deletes(
+    refloat, client, http, monkeypatch
+):
     async def listed(**query):
         return "".join(run["run_id"] for run in (await get(http, "runs", **query))["runs"])
 
@@ -100,6 +108,11 @@ async def test_the_gateways_copy_of_the_index_follows_runs_and_deletes(refloat, 
     for run_id, auc in (("a", 0.5), ("b", 0.9), ("c", 0.7)):
         await run(run_id, auc)
     assert (await listed(), await listed(sort="-metrics.auc")) == ("cba", "bca")
+    # On the bus, a list turns to such a copy once it has passed over too many runs.
+    for most in (0, 10):
+        monkeypatch.setattr(bus_reader, "_MAX_PASSED_OVER", most)
+        found, total = await every_run(client._reader, search="a")
+        assert ([run.run_id for run in found], total) == (["a"], 1)
     await delete("c")
     await delete("a")
     await run("a", 1.0)
@@ -110,8 +123,8 @@ async def test_the_gateways_copy_of_the_index_follows_runs_and_deletes(refloat, 
 
 
 @pytest.mark.slow
-async def test_the_front_page_has_failures_by_cause_approvals_and_failed_firings(
-    refloat, client, http
+async def test_the_front_page_has_failures_by_cause_approvals_and_triggers_in_trouble(
+    refloat, client, http, monkeypatch
 ):
     def failing(name):
         task = "{retry: 0, command: [sh, -c, 'exit ${{ params.code }}']}"
@@ -120,6 +133,7 @@ async def test_the_front_page_has_failures_by_cause_approvals_and_failed_firings
     trigger = "triggers: [{run: nightly, state: failed, when: '${{ trigger.run.name }}'}]"
     await client.deploy(f"{trigger}\n{failing('mend')}")
     await client.deploy(failing("nightly"))
+    await client.deploy(f"triggers: [{{cron: '0 0 29 2 *'}}]\n{failing('rare')}")
     await refloat.wait(await client.submit("nightly@1"))
     for name, code in (("nightly", 3), ("nightly", 4), ("hourly", 3), ("hourly", 0)):
         await refloat.run(failing(name), {"code": code})
@@ -142,6 +156,10 @@ async def test_the_front_page_has_failures_by_cause_approvals_and_failed_firings
     assert (trouble["pipeline"], trouble["state"], page["halted"]) == ("mend", "failed", [])
     nobodys = await get(http, "attention", by="nobody")
     assert (nobodys["failures"], len(nobodys["approvals"])) == ([], 1)
+
+    monkeypatch.setattr(attention, "utc_now", lambda: utc_now() + timedelta(days=8 * 366))
+    troubles = (await get(http, "attention"))["triggers"]
+    assert [(each["pipeline"], each["state"]) for each in troubles[1:]] == [("rare", "late")]
 
 
 @pytest.mark.slow
