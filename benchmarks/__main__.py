@@ -17,6 +17,7 @@ PARTS = {
     "million": "million",
     "isolation": "isolation",
     "unattended": "unattended",
+    "listing": "listing",
 }
 
 parser = argparse.ArgumentParser(prog="benchmarks/run")
