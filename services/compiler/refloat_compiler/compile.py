@@ -18,7 +18,7 @@ from refloat.documents import yaml_tree
 from refloat.documents.fields import MAX_PROBLEMS, Place, Problems, TooManyProblems
 from refloat.expressions.budget import Budget
 from refloat.plan.codebase import Codebase
-from refloat.plan.model import BackendName, Call, Generated, Origin, Plan, Task
+from refloat.plan.model import UNNAMED, BackendName, Call, Generated, Origin, Plan, Task
 from refloat.plan.static_inputs import every_node, static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
@@ -94,7 +94,7 @@ def compile_source(
     compiled = Compiled([], bundles=context.bundles, questions=context.questions)
 
     def declare(main: Interface) -> dict[str, Json]:
-        compiled.name = main.name[:200] or "pipeline"
+        compiled.name = main.name[:200] or UNNAMED
         for name, param in main.params.items():
             compiled.declared[name] = Declared(
                 type=param.type,

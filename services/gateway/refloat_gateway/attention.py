@@ -11,7 +11,7 @@ from typing import Final, Literal, get_args
 from refloat.bus.pipeline_status import describe
 from refloat.common.errors import Refused
 from refloat.common.model import Model, utc_now
-from refloat.plan.model import BackendName
+from refloat.plan.model import UNNAMED, BackendName
 from refloat.plan.schedules import times_after
 from refloat.protocol.catalog import NOT_WANTED, ON_TIME, Entry, decided_until
 from refloat.protocol.events import Cause
@@ -123,6 +123,7 @@ def _group_failures(recent: list[Row], every_row: list[Row]) -> list[FailureGrou
         succeeded[row.pipeline_name] = max(
             row.started_at, succeeded.get(row.pipeline_name, row.started_at)
         )
+    succeeded.pop(UNNAMED, None)  # Those runs need have nothing in common.
     groups: dict[tuple[str, ...], FailureGroup] = {}
     for row in [each for each in recent if each.state in ("failed", "rejected")][:_FAILURES]:
         run, name = row.run, row.pipeline_name

@@ -24,7 +24,7 @@ from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
 from refloat.common.problems import Problem, count, quote
 from refloat.config.operator_file import OperatorConfig
-from refloat.plan.model import BackendName, Plan
+from refloat.plan.model import UNNAMED, BackendName, Plan
 from refloat.plan.schedules import times_after
 from refloat.plan.triggers import PIPELINE_NAME_PATTERN, Trigger
 from refloat.protocol.attempt_names import content_digests_in
@@ -306,7 +306,7 @@ def _set_paused(entry: Entry, paused: bool) -> None:
 
 
 def _name_for(request: DeployRequest, plan: Plan) -> str:
-    own = plan.name if plan.name != "pipeline" or not request.file_name else request.file_name
+    own = plan.name if plan.name != UNNAMED or not request.file_name else request.file_name
     name = request.name or own.rstrip("-")
     if not re.fullmatch(PIPELINE_NAME_PATTERN, name):
         fix = "Give it one with --name, of up to 63 letters, digits, _ and -."

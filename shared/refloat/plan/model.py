@@ -57,6 +57,8 @@ from refloat.plan.triggers import NotifyRule, Trigger
 
 BackendName: TypeAlias = Literal["process", "kubernetes"]
 OutputType: TypeAlias = ValueType | Literal["path"]
+UNNAMED: Final = "pipeline"
+"""The name of every pipeline that has none of its own."""
 ARGUMENT: Final = "with."
 """An input whose name starts like this is an argument of a Python step."""
 

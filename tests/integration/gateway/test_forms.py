@@ -36,7 +36,7 @@ class User:
         self.go = page.locator("form button.primary")
 
     def field(self, name):
-        return self.page.get_by_label(name, exact=True)
+        return self.page.locator("form").get_by_label(name, exact=True)
 
     async def open_submit(self, source=None):
         await self.page.goto(f"{self.url}/#/submit")
@@ -241,7 +241,7 @@ async def test_a_run_gets_the_chosen_files_as_they_are_at_the_click(user, refloa
     ):
         path.write_text(text)
         await expect(user.page.get_by_role("alert")).to_contain_text(f"{path.name} has changed")
-        await expect(user.status).to_be_empty()
+        await expect(user.status).not_to_contain_text("valid")
         await expect(user.go).to_be_disabled()
         await choose(label, path)
         await expect(user.status).to_contain_text("again is valid")

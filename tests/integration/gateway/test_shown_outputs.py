@@ -24,9 +24,9 @@ FILES = """
       make:
         env: {CODE: "${{ params.code }}"}
         script: |
-          cd "$REFLOAT_OUTPUTS"; mkdir parts
+          cd "$REFLOAT_OUTPUTS"; mkdir -p parts
           echo 41 > model; echo a > parts/a.txt; echo b > parts/b.txt; exit $CODE
-        outputs: {model: path, parts: "[path]"}
+        outputs: {model: path, parts: [path]}
     outputs: {final: "${{ tasks.make.outputs.model }}"}
     """
 

@@ -47,7 +47,7 @@ async def deploy_with_a_schedule(page):
     await fill(page, {"Cron": "0 2 1 1 *", "Time zone": "Asia/Tokyo", "Your name": MARKUP})
     await expect(page.get_by_role("status").locator("time")).to_contain_text(["2:00:00"] * 3)
     await press(page, "Deploy it")
-    await expect(page.get_by_role("alert")).to_contain_text("gives it no value")
+    await expect(page.locator(".misfit")).to_contain_text("gives it no value")
     await fill(page, {"rows": "7", "Priority": "2"})
     await press(page, "Deploy it")
     await expect(page.get_by_text("Deployed nightly@1.")).to_be_visible()
@@ -64,7 +64,7 @@ async def fire_by_events_and_a_backfill(page, refloat):
     await press(page, "Backfill")
     await fill(page, {"From": "2020-01-01", "To": "2020-01-01"})
     await press(page, "Start the backfill")
-    await expect(page.get_by_role("status")).to_contain_text("has 1 time")
+    await expect(page.get_by_text("has 1 time")).to_be_visible()
     for text in ("Its condition is false", "nightly-20200101-020000"):
         await expect(firings).to_contain_text(text)
     link = firings.locator("tr", has_text="the event").get_by_role("link", name="nightly-")

@@ -169,7 +169,7 @@ async def test_people_sign_in_and_out_in_a_browser(team, provider, browser_page)
     await page.get_by_role("button", name="Sign out").click()
     await log_in(page, "lead")  # The provider asks again, although it remembers the first.
     await ask(await team.http(token), "GET", "me", 401)
-    await page.get_by_role("link", name="r", exact=True).click()
+    await page.get_by_role("link", name="r", exact=True).first.click()
     await page.get_by_label("Approvals").get_by_role("link", name="t").click()
     await expect(page.get_by_label("Your name")).to_have_count(0)
     await page.get_by_role("button", name="Approve").click()
