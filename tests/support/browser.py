@@ -67,3 +67,16 @@ async def save(page, button):
         await page.get_by_role("button", name=button, exact=True).first.click()
     download = await saving.value
     return download.suggested_filename, await download.path()
+
+
+async def drawn(figure):
+    """The points of each series of a chart, by its name, and whether the chart has a legend."""
+    await figure.locator("canvas").wait_for()
+    return await figure.locator(".chart").evaluate(
+        """async (element) => {
+            const { init } = await import("./dashboard/vendor/charts.js");
+            const { series, legend } = init(element).getOption();
+            const points = series.map(({ name, data }) => [name?.includes("\\0") ? "" : name ?? "", data]);
+            return [Object.fromEntries(points), legend[0].show];
+        }"""
+    )

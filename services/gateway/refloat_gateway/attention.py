@@ -3,12 +3,13 @@
 import asyncio
 import re
 from collections import Counter
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import datetime
 from functools import partial
 from typing import Final, Literal, get_args
 
 from refloat.bus.pipeline_status import describe
+from refloat.client.reading import every_node
 from refloat.common.errors import Refused
 from refloat.common.model import Model, utc_now
 from refloat.plan.model import UNNAMED, BackendName
@@ -17,10 +18,12 @@ from refloat.protocol.catalog import NOT_WANTED, ON_TIME, Entry, decided_until
 from refloat.protocol.events import Cause
 from refloat.protocol.node_ids import names_in
 from refloat.runs.listing import Row
-from refloat.runs.models import ListedRun
-from refloat.runs.views import NodeQuery
+from refloat.runs.models import ListedRun, RunSummary
+from refloat.runs.views import GraphNode
 from refloat_gateway.context import Context
 
+_WAITING: Final = 100
+"""How many runs are searched for the approvals that the caller may answer."""
 _SHOWN: Final = 20
 _RUNS_OF_A_CAUSE: Final = 5
 _FAILURES: Final = 5000
@@ -41,7 +44,7 @@ class FailureGroup(Model):
 
 
 class WaitingApproval(Model):
-    run: ListedRun
+    run: RunSummary
     node_id: str
     message: str
     approvers: list[str]
@@ -68,7 +71,8 @@ class Attention(Model):
     totals: dict[str, int]
     """How many there are of each of those, of which only the first are listed."""
     states: dict[str, int]
-    """How many runs are under way, and how many have ended in each state."""
+    """How many runs are under way, and how many that started `since` have ended in each state."""
+    since: datetime
 
 
 async def gather(context: Context, since: datetime, by: str) -> Attention:
@@ -78,11 +82,12 @@ async def gather(context: Context, since: datetime, by: str) -> Attention:
     recent = [row for row in rows if not row.finished_at or row.finished_at >= since]
     failures = await asyncio.to_thread(_group_failures, recent, every_row)
     waiting = [row for row in reversed(every_row) if row.approvals]
+    asked = [each for row in waiting[:_WAITING] for each in await approvals_of(context, row.run)]
     halted = await halted_runs(context, rows)
     triggers = await _trigger_troubles(context, since, by)
     return Attention(
         failures=failures[:_SHOWN],
-        approvals=[each for row in waiting[:_SHOWN] for each in await _approvals(context, row.run)],
+        approvals=sorted(asked, key=lambda each: not each.may_answer)[:_SHOWN],
         halted=[row.run for row in rows if row.run_id in halted][:_SHOWN],
         triggers=triggers[:_SHOWN],
         totals={
@@ -91,7 +96,8 @@ async def gather(context: Context, since: datetime, by: str) -> Attention:
             "halted": len(halted),
             "triggers": len(triggers),
         },
-        states=Counter(row.state for row in recent),
+        states=Counter(r.state for r in recent if not r.finished_at or r.started_at >= since),
+        since=since,
     )
 
 
@@ -146,12 +152,16 @@ def _key_of(run: ListedRun) -> tuple[str, ...]:
     return cause.rule, message, *place
 
 
-async def _approvals(context: Context, run: ListedRun) -> list[WaitingApproval]:
-    caller, nodes = context.caller, []
+async def approvals_of(context: Context, run: RunSummary) -> list[WaitingApproval]:
+    """The first few. Any number of nodes that wait for something else may come before them."""
+    caller, nodes, most = context.caller, list[GraphNode](), min(run.approvals, _RUNS_OF_A_CAUSE)
+    waiting = every_node(context.reader, run.run_id, None, deep=True, state="waiting")
     with suppress(Refused):  # It has been deleted meanwhile.
-        nodes = (
-            await context.reader.nodes(run.run_id, NodeQuery(deep=True, state="waiting"))
-        ).nodes
+        async with aclosing(waiting):
+            async for node in waiting:
+                nodes += [node] if node.waits_for == "approval" else []
+                if len(nodes) >= most:
+                    break
     is_approver = "approver" in caller.roles_in(context.project, context.config.current)
     return [
         WaitingApproval(
@@ -169,8 +179,8 @@ async def _approvals(context: Context, run: ListedRun) -> list[WaitingApproval]:
             until=node.until,
         )
         for node in nodes
-        if node.waits_for == "approval" and (asked := node.approval)
-    ][:_RUNS_OF_A_CAUSE]
+        if (asked := node.approval)
+    ]
 
 
 async def _trigger_troubles(context: Context, since: datetime, by: str) -> list[TriggerTrouble]:

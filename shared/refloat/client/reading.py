@@ -5,7 +5,7 @@ on the bus, and `http_reader.py` through the gateway. Only `whole` and `follow` 
 large run.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Final, Protocol
 
 from pydantic import ValidationError
@@ -20,8 +20,16 @@ from refloat.runs import leaderboards
 from refloat.runs.comparisons import Comparison
 from refloat.runs.lineage import Lineage
 from refloat.runs.listing import check_column
-from refloat.runs.models import ListedRun, Node, Run, RunSummary
-from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
+from refloat.runs.models import ListedRun, Node, NodeStateName, Run, RunSummary
+from refloat.runs.views import (
+    GraphNode,
+    NodeDetail,
+    NodePage,
+    NodeQuery,
+    RunOverview,
+    RunPage,
+    RunQuery,
+)
 
 EXPLAINED: Final = 100
 """How many failed nodes an explanation lists at most, and how many that are waiting."""
@@ -81,10 +89,15 @@ class Reader(Protocol):
 
 
 async def every_node(
-    reader: Reader, run_id: str, parent: str | None, *, deep: bool
-) -> AsyncIterator[Node]:
+    reader: Reader,
+    run_id: str,
+    parent: str | None,
+    *,
+    deep: bool,
+    state: NodeStateName | None = None,
+) -> AsyncGenerator[GraphNode, None]:
     """The nodes in `parent`, read a page at a time."""
-    query = NodeQuery(parent=parent, deep=deep, attempted=False, limit=1000)
+    query = NodeQuery(parent=parent, deep=deep, attempted=False, state=state, limit=1000)
     seen = set[str]()  # A node moves to a later page when the run adds one before it.
     while True:
         page = await reader.nodes(run_id, query)

@@ -250,6 +250,8 @@ def _update_node(node: Node, event: NodeEvent) -> None:
             _set_state(node, "running" if last.started_at and not last.finished_at else "pending")
         case events.NodeFinished():
             node.outputs, node.kept, node.tolerated = event.outputs, event.kept, event.tolerated
+            if event.state != "succeeded":
+                node.cached_from = None
             _set_state(node, event.state, event.reason)
 
 

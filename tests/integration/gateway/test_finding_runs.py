@@ -6,7 +6,7 @@ import tarfile
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import MARKUP, save, visit
+from tests.support.browser import MARKUP, drawn, save, visit
 from tests.support.pipelines import write
 
 pytestmark = pytest.mark.slow
@@ -62,7 +62,8 @@ async def test_runs_are_filtered_sorted_compared_and_traced(page, refloat):
     await expect(page.get_by_role("row", name="rate")).to_contain_text("0.250.125")
     await expect(page.get_by_role("row", name="rows")).to_have_count(0)
     await expect(page.locator(".diff .added")).to_contain_text("cp -p")
-    await expect(page.get_by_role("figure")).to_have_text("fit.loss 2 runs")
+    lines = {"first": [[1, 1], [2, 0.25]], "second": [[1, 1], [2, 0.125]]}
+    assert await drawn(page.get_by_role("figure")) == [lines, True]
 
     await visit(page, "runs/second?tab=results")
     await page.get_by_role("region", name="Outputs").get_by_role("link", name="Lineage").click()
@@ -84,7 +85,8 @@ async def test_a_stored_pipeline_shows_its_trends(page, refloat):
     trends = page.get_by_role("region", name="Trends")
     expected = ["Duration 2 of the last 2 runs succeeded", "fit.loss last 0.25"]
     await expect(trends.get_by_role("figure")).to_have_text(expected)
-    await expect(trends.locator("canvas")).to_have_count(2)
+    series, _ = await drawn(trends.get_by_role("figure").last)
+    assert [point[1] for point in series[""]] == [0.5, 0.25]
 
 
 async def test_back_returns_to_the_same_place_in_the_list(page, refloat):
@@ -102,13 +104,17 @@ async def test_the_front_page_groups_failures_and_leads_to_an_approval(page, ref
     await expect(page.get_by_text("Nothing needs you.")).to_be_visible()
     for command in ("false", "false", "no-such-program"):
         await refloat.run({"name": MARKUP, "tasks": {"t": {"command": [command]}}})
-    asking = await refloat.submit({"tasks": {"ask": {"approval": {"message": MARKUP}}}})
-    await refloat.until(asking, "GateReached")
+    naps = {"for_each": "${{ range(201) }}", "sleep": "1h"}
+    asking = await refloat.submit({"tasks": {"nap": naps, "ask": {"approval": MARKUP}}})
+    await refloat.until(asking, "GateReached", node_id="ask")
     await page.reload()
     causes = page.get_by_role("region", name="Causes of failure").get_by_role("listitem")
     await expect(causes.filter(has_text="exited with code 1")).to_contain_text("2 runs")
     await expect(causes.filter(has_text="no-such-program")).to_contain_text("1 run")
     await page.get_by_role("link", name=f"Answer ask of {asking}").click()
+    await page.get_by_role("button", name="Approve").press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("Give your name")
+    await expect(page.get_by_role("button", name="Approve")).to_be_focused()
     await page.get_by_label("Your name").fill("reviewer")
     await page.get_by_role("button", name="Approve").click()
-    assert (await refloat.wait(asking)).state == "succeeded"
+    await refloat.until(asking, "NodeFinished", node_id="ask", state="succeeded")

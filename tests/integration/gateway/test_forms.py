@@ -212,6 +212,7 @@ async def test_a_preview_is_only_ever_of_what_would_run(user, refloat):
     await expect(user.status).to_contain_text("1 to run, 3 kept")
     released.set()  # The answer about the word that is no longer there comes last.
     await answered.wait()
+    await user.page.evaluate("fetch('api/v1/auth').then(() => new Promise(requestAnimationFrame))")
     await expect(user.status).to_contain_text("1 to run, 3 kept")
     run = await user.run()
     assert (run.epoch, run.params, len(run.node("each[0]").attempts)) == (2, {"word": "a"}, 1)
@@ -222,7 +223,7 @@ async def test_a_run_gets_the_chosen_files_as_they_are_at_the_click(user, refloa
         return user.field(label).set_input_files(paths)
 
     folder = refloat.folder
-    main = write(folder, "name: first\ntasks: {a: {pipeline: middle.yaml}}")
+    main = write(folder, "name: first\nparams: {n: 1}\ntasks: {a: {pipeline: middle.yaml}}")
     middle = write(folder, "tasks: {b: {pipeline: ./the end.yaml}}", "middle.yaml")
     end = "files: [data, middle.yaml]\ntasks: {c: {script: cat data; test -e middle.yaml}}"
     end, data = write(folder, end, "the end.yaml"), write(folder, "old", "data")
@@ -233,6 +234,7 @@ async def test_a_run_gets_the_chosen_files_as_they_are_at_the_click(user, refloa
     await choose("Files beside it", data, write(folder, "", "stray"))
     await expect(user.status).to_contain_text("'stray' was sent but not listed")
     await user.page.get_by_role("button", name="Remove stray").click()
+    await user.type("n", "0")
     await expect(user.status).to_contain_text("first is valid")
 
     for label, path, text in (
@@ -256,7 +258,8 @@ async def test_a_run_gets_the_chosen_files_as_they_are_at_the_click(user, refloa
     await user.go.click()
     await expect(user.page.get_by_role("alert")).to_contain_text("data has changed")
     await choose("Files beside it", data)
-    assert await refloat.log(await user.run(), "a/b/c") == "newest"
+    run = await user.run()
+    assert (await refloat.log(run, "a/b/c"), run.params) == ("newest", {"n": 10})
     assert len(await refloat.client.list()) == 1
 
 

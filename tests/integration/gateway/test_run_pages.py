@@ -8,7 +8,7 @@ import signal
 import pytest
 from playwright.async_api import expect
 
-from tests.support.browser import MARKUP, save, visit
+from tests.support.browser import MARKUP, drawn, save, visit
 from tests.support.pipelines import HOLD, held_pids, write
 from tests.support.waiting import eventually
 
@@ -30,6 +30,7 @@ async def test_a_run_that_nothing_is_running_says_so_and_goes_on(cli, browser_pa
     halted = page.get_by_role("region", name="Runs that nothing is running")
     await halted.get_by_role("link", name="left").click()
     await expect(state_of(page)).to_contain_text("interrupted")
+    await expect(page.locator(".node")).to_have_text(re.compile(r"interrupted$"))
     (cli.folder / "gate").touch()
     await page.get_by_role("button", name="Retry").click()
     await expect(state_of(page)).to_contain_text("succeeded")
@@ -146,8 +147,42 @@ async def test_a_search_draws_its_front_and_a_trial_of_several_tasks_leads_to_th
     await visit(page, "runs/r?tab=trials")
     front = page.get_by_role("figure").filter(has_text="The Pareto front")
     await expect(front).to_contain_text("2 trials")
-    await expect(front.locator("canvas")).to_be_visible()
+    points = {"beaten": [[5, 3, 2]], "on the front": [[1, 2, 1], [5, 1, 0]]}
+    assert await drawn(front) == [points, True]
     beaten = page.get_by_role("row").filter(has_text="succeeded", has_not_text="on the front")
     await beaten.get_by_role("link").click()
     await page.get_by_role("table", name="Tasks").get_by_role("link", name="fit").click()
     await expect(page.get_by_label("Log")).to_have_text(f"{MARKUP} 3")
+
+
+async def test_what_a_retry_has_skipped_shows_no_earlier_result_as_its_own(page, refloat):
+    source = """
+        params: {wanted: true}
+        tasks:
+          made:
+            when: ${{ params.wanted }}
+            script: echo old > "$REFLOAT_OUTPUTS/word"
+            outputs: {word: str}
+          cached: {when: "${{ params.wanted }}", command: ["true"], cache: true}
+          broken: {when: "${{ params.wanted }}", command: ["false"], after: [made, cached]}
+        """
+    await refloat.run(source)
+    assert (await refloat.run(source, run_id="r")).node("cached").cached_from
+    await refloat.client.retry("r", params={"wanted": False})
+    assert (await refloat.wait("r")).node("cached").cached_from is None
+    async with page.expect_response("**/nodes?*"):
+        await visit(page, "runs/r?tab=results&node=broken")
+    panel = page.get_by_role("complementary", name="Node")
+    await expect(panel).to_contain_text("skipped")
+    await expect(panel).not_to_contain_text("Verdict")
+    await page.get_by_label("Attempt").select_option("1")
+    await expect(panel).to_contain_text("Verdict")
+    await expect(page.get_by_role("region", name="made")).to_have_count(0)
+
+
+async def test_the_root_cause_is_listed_although_it_is_on_a_later_page(page, refloat):
+    tasks = {f"t{n}": {"when": "false", "command": ["true"]} for n in range(120)}
+    await refloat.run({"tasks": tasks | {"last": {"command": ["false"]}}}, run_id="r")
+    await visit(page, "runs/r")
+    await page.get_by_role("region", name="Root cause").get_by_role("link").click()
+    await expect(page.get_by_role("row", name="last")).to_be_in_viewport()

@@ -8,7 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support import buckets
-from tests.support.browser import MARKUP, chromium, save, sign_in, visit
+from tests.support.browser import MARKUP, chromium, drawn, save, sign_in, visit
 from tests.support.cli import REPOSITORY
 from tests.support.kfp import run_kfp
 from tests.support.nats import free_port
@@ -33,7 +33,9 @@ FILES = """
 
 async def run_with_each_kind(refloat):
     shutil.copy(REPOSITORY / "tests/fixtures/outputs_to_show.py", refloat.folder)
-    outputs = dict.fromkeys(("picture", "table", "notes", "report", "weights"), "path")
+    outputs = dict.fromkeys(
+        ("picture", "table", "tabs", "torn", "notes", "report", "weights"), "path"
+    )
     task = {
         "command": [sys.executable, "outputs_to_show.py", TRACKER],
         "outputs": outputs | {"tracker": "str"},
@@ -60,6 +62,10 @@ async def test_each_kind_of_output_is_shown_and_html_reaches_nothing(page, reflo
     await expect(notes).to_contain_text(MARKUP)
     await expect(notes.get_by_role("img")).to_have_js_property("naturalWidth", 40)
     await expect(notes.get_by_role("link")).to_have_count(0)
+    await expect(shown.get_by_role("table", name="tabs.tsv").locator("td")).to_have_text(
+        ["1,5", "2"]
+    )
+    await expect(shown.get_by_role("alert")).to_contain_text("row 2 has a stray quote")
     await shown.get_by_role("link", name=TRACKER).scroll_into_view_if_needed()
     await check_sandbox(page)
     await shown.get_by_role("button", name="Show it").click()
@@ -73,7 +79,7 @@ async def test_a_curve_grows_while_its_task_runs(page, refloat):
     await visit(page, "runs/r?tab=results")
     curve = page.get_by_role("figure")
     await expect(curve).to_have_text("loss 0.5 after 2 reports")
-    await expect(curve.locator("canvas")).to_be_visible()
+    assert await drawn(curve) == [{"": [[1, 0.9], [2, 0.5]]}, False]
     (refloat.folder / "gate").touch()
     await expect(curve).to_have_text("loss 0.25 after 3 reports")
     await expect(page.get_by_role("region", name="Metrics")).to_contain_text("train.loss0.25")
@@ -195,3 +201,23 @@ async def test_an_argo_workflow_gets_its_parameter_and_shows_its_artifact(page):
     await page.get_by_role("button", name="Run it").click()
     await page.get_by_role("link", name="Results").click()
     await expect(page.get_by_role("region", name="say").locator("pre")).to_have_text("loud")
+
+
+async def test_metadata_that_is_shaped_like_an_element_or_a_pickle_stays_data(page, refloat):
+    element = {"constructor": None, "__v": 1, "type": "img", "props": {"src": "x"}}
+    described = {
+        "pickle": {"python": "list", "outline": {}, "text": element},
+        "model": {"python": "3.11", "auc": 0.5},
+    }
+    outputs = {n: {"type": "path", "uri": None, "metadata": m} for n, m in described.items()}
+
+    async def with_those_outputs(route):
+        await route.fulfill(json=await (await route.fetch()).json() | {"outputs": outputs})
+
+    await refloat.run("tasks: {t: {command: ['true']}}", run_id="r")
+    await page.route("**/node?*", with_those_outputs)
+    await visit(page, "runs/r?node=t&view=outputs")
+    panel = page.get_by_role("complementary", name="Node")
+    await expect(panel).to_contain_text('"props":{"src":"x"}} a pickled list')
+    await expect(panel.locator(".tiles")).to_have_text("auc0.5")
+    await page.unroute_all(behavior="ignoreErrors")

@@ -63,6 +63,12 @@ async def list_halted(context: Ctx) -> dict[str, Literal["interrupted", "stuck"]
     return await attention.halted_runs(context, await context.reader.every_row())
 
 
+@router.get("/runs/{run_id}/approvals")
+@needs("viewer")
+async def list_approvals(context: Ctx, run_id: str) -> list[attention.WaitingApproval]:
+    return await attention.approvals_of(context, await context.reader.summary(run_id))
+
+
 @router.post("/runs/{run_id}/continue", status_code=204)
 @needs("runner")
 async def continue_run(context: Ctx, run_id: str) -> None:

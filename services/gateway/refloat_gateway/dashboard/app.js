@@ -68,15 +68,18 @@ function App() {
   if (caller) settleProject((session.caller = caller));
   document.documentElement.dataset.theme = session.theme;
   const otherTheme = session.theme === "dark" ? "light" : "dark";
-  const { page, id, path } = current();
+  const { page, id } = current();
   const section = page === "compare" ? "runs" : Object.hasOwn(SECTIONS, page) ? page : "";
   document.title = `${(section === page && id) || (page === "compare" ? "Compare" : SECTIONS[section])} · Refloat`;
 
-  // The link that led to a new page is gone, so the keyboard goes on from the page's start.
+  // If the link that was followed is gone, the keyboard goes on from the page's start.
   const main = useRef(/** @type {HTMLElement | null} */ (null));
   const toMain = () => main.current?.focus({ preventScroll: true });
-  const firstPath = useRef(path);
-  useEffect(() => void (path !== firstPath.current && document.activeElement === document.body && toMain()), [path]);
+  const isFirst = useRef(true);
+  useEffect(() => {
+    if (!isFirst.current && document.activeElement === document.body) toMain();
+    isFirst.current = false;
+  }, [location.hash]);
   return html`
     <button class="skip" onClick=${toMain}>Skip to the page</button>
     <header class="top">
@@ -111,8 +114,9 @@ function App() {
 function Root() {
   const [, redraw] = useState({});
   useEffect(() => {
+    // Going back to another project changes more than the hash, which makes only a `popstate`.
     // A change of the storage is how this tab learns that another one has signed in or out.
-    for (const name of ["hashchange", "session", "storage"])
+    for (const name of ["hashchange", "popstate", "session", "storage"])
       addEventListener(name, () => finishSignIn().then(() => redraw({})));
   }, []);
   return html`<${App} key=${session.token} />`;

@@ -85,7 +85,7 @@ def _as_label(value: Json) -> str:
     # Null is refused because it is what a Python step gives that has forgotten to return a value.
     if not isinstance(value, str | int | float):
         fix = "Give it text, a number, or true or false."
-        raise Invalid(f"it gives {quote(value)}, which cannot be a label", fix)
+        raise Invalid(f"it gives {quote(to_text(value))}, which cannot be a label", fix)
     if len(text := to_text(value)) > limits.LABEL_CHARS:
         raise Invalid(f"it gives more than {limits.LABEL_CHARS} characters", "Make it an output.")
     return text

@@ -3,6 +3,7 @@ import { address } from "./paths.js";
 import { announce, session } from "./session.js";
 
 const TIMEOUT_MS = 120_000; // Longer than the gateway itself waits for any service.
+const CUT_SHORT = "The file could not be read to its end. If it is still so after a reload, it is damaged.";
 const NO_ANSWER = "The gateway does not answer.";
 
 /** Whether what the pages show may be out of date, because the gateway is down or hangs. */
@@ -123,7 +124,7 @@ export async function readStart(path, most, signal) {
   for (let size = 0; size < most;) {
     const { done, value } = await reader
       .read()
-      .catch(() => Promise.reject(new Error("The file could not be read to its end.")));
+      .catch(() => Promise.reject(Object.assign(new Error(CUT_SHORT), { code: "store" })));
     if (done) break;
     pieces.push(value);
     size += value.length;

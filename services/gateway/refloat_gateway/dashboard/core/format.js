@@ -6,16 +6,32 @@ export const asText = (value) => (typeof value === "string" ? value : JSON.strin
 export const toNumber = (value) =>
   JSON.isRawJSON?.(value) ? Number(value.rawJSON) : typeof value === "number" ? value : undefined;
 
-/** Like `asText`, but a fraction is rounded to five digits. */
+/** Like `asText`, but a fraction is rounded to five digits, or to more if it would then seem whole. */
 export function rounded(value) {
   const number = toNumber(value);
-  return number === undefined || Number.isInteger(number) ? asText(value) : `${+number.toPrecision(5)}`;
+  if (number === undefined || !Number.isFinite(number) || Number.isInteger(number)) return asText(value);
+  let digits = 5;
+  while (Number.isInteger(+number.toPrecision(digits))) digits += 1;
+  return `${+number.toPrecision(digits)}`;
+}
+
+/** A parameter may be copied into the next run, so a mark says when it has been rounded. */
+export function asParameter(value) {
+  const [text, number] = [inBrief(value), toNumber(value)];
+  return number === undefined || Number(text) === number ? text : `≈${text}`;
 }
 
 /** A metric is null if its last report was not a finite number. */
 export const asMetric = (value) => (value === null ? "NaN" : rounded(toNumber(value)));
 
-export const isArtifact = (value) => value?.type === "path" && "uri" in value && "metadata" in value;
+export const isArtifact = (value) =>
+  value?.type === "path" &&
+  (value.uri === null || typeof value.uri === "string") &&
+  typeof value.metadata === "object" &&
+  value.metadata !== null;
+
+/** A run's pipeline, stored or not, as the filter by name takes it. */
+export const pipelineOf = (run) => run.pipeline?.split("@")[0] || run.name;
 
 /** The name that an artifact's file or folder was written under. */
 export const nameOf = (artifact) => (artifact.uri ?? "").split("/").at(-1);
@@ -23,7 +39,7 @@ export const nameOf = (artifact) => (artifact.uri ?? "").split("/").at(-1);
 /** A value in one line. An artifact is shown by where it came from, or by its name. */
 export function inBrief(value) {
   if (!isArtifact(value)) return rounded(value);
-  return value.metadata.text ?? value.metadata.python ?? value.source ?? nameOf(value);
+  return asText(value.metadata.text ?? value.metadata.python ?? value.source ?? nameOf(value));
 }
 
 export const cut = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);

@@ -1,5 +1,5 @@
 // The Preact hooks that keep a page up to date with the gateway, and that run a button's work.
-import { useEffect, useMemo, useRef, useState } from "../vendor/libraries.js";
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from "../vendor/libraries.js";
 import { call, isUnanswered, onlyOnce, request } from "./api.js";
 import { runPath } from "./paths.js";
 
@@ -166,4 +166,12 @@ export function useSeen() {
     return () => observer.disconnect();
   }, []);
   return /** @type {const} */ ([element, isSeen]);
+}
+
+/** When the component goes, the focus returns to what had it before, unless something else has it. */
+export function useFocusReturn() {
+  useLayoutEffect(() => {
+    const opener = /** @type {HTMLElement | null} */ (document.activeElement);
+    return () => setTimeout(() => document.activeElement === document.body && opener?.focus());
+  }, []);
 }

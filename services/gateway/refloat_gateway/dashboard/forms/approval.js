@@ -11,15 +11,12 @@ import { Form } from "./form.js";
 import { useMemory } from "./memory.js";
 import { useUserName } from "./user.js";
 
-const LISTED = 5;
-
 /** @param {{ run: Api["RunOverview"], tick: number }} props */
 export function AwaitedApprovals({ run, tick }) {
-  const { data } = useData(paths.nodes(run.run_id, { deep: true, state: "waiting" }), tick);
-  const nodes = data?.nodes.filter((node) => node.waits_for === "approval").slice(0, LISTED) ?? [];
+  const { data } = useData(paths.approvals(run.run_id), tick);
   return html`<section class="banner waiting" aria-label="Approvals">
     <h2>${run.approvals === 1 ? "A node needs" : `${run.approvals.toLocaleString()} nodes need`} approval</h2>
-    ${nodes.map(({ id, approval }) => html`<p key=${id}><a href=${opening(id)}>${id}</a>${approval?.message && `: ${cut(approval.message, 200)}`}</p>`)}
+    ${data?.map(({ node_id, message }) => html`<p key=${node_id}><a href=${opening(node_id)}>${node_id}</a>${message && `: ${cut(message, 200)}`}</p>`)}
   </section>`;
 }
 

@@ -44,7 +44,14 @@ export function useChosenFiles(memory) {
     return stale.size > 0;
   }
   useEffect(() => {
-    const timer = setInterval(() => document.hidden || noticeChanges(), WATCH_MS);
+    let isLooking = false;
+    async function look() {
+      if (document.hidden || isLooking) return;
+      isLooking = true;
+      await noticeChanges();
+      isLooking = false;
+    }
+    const timer = setInterval(look, WATCH_MS);
     return () => clearInterval(timer);
   }, [choice.pipeline, choice.beside]);
 
@@ -58,7 +65,9 @@ export function useChosenFiles(memory) {
     setPipeline: (file) =>
       read(async () => {
         const pipeline = await choosePipeline(file);
-        if (!pipeline.fault) memory.set({ source: pipeline.text, edits: [] });
+        // What was typed outlives a correction of the file, but is not meant for another pipeline.
+        const edits = [undefined, file.name].includes(memory.typed.file) ? memory.typed.edits : [];
+        if (!pipeline.fault) memory.set({ source: pipeline.text, file: file.name, edits });
         change(() => ({ pipeline }));
       }),
     addBeside: (files) =>

@@ -37,7 +37,9 @@ export async function choosePipeline(file) {
 export async function hasChanged(chosen) {
   const { file, bytes } = chosen;
   const now = await contentOf(file).catch(() => null);
-  return now === null || now.length !== bytes.length || now.some((byte, n) => byte !== bytes[n]);
+  if (now === null || now.length !== bytes.length) return true;
+  for (let n = 0; n < now.length; n++) if (now[n] !== bytes[n]) return true;
+  return false;
 }
 
 export const asChanged = ({ name }) => ({

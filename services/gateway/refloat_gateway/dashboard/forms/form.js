@@ -60,9 +60,17 @@ export function Form({
     [fields.length > 0],
   );
 
+  // Sending disables the form, which takes the focus from it. A refusal gives it back.
+  const sender = useRef(/** @type {Element | null} */ (null));
+  useEffect(() => {
+    const target = error && (element.current?.querySelector('[aria-invalid="true"]') ?? sender.current);
+    if (target instanceof HTMLElement) target.focus();
+  }, [error]);
+
   /** @param {Action} action */
   const send = (action) =>
     act(async () => {
+      sender.current = document.activeElement;
       await action.send(onlyOnce(memory.pending)).catch((error) => {
         if (memory.pending.key && isUnanswered(error))
           error.message += " The request may have arrived. You can send it again: it is carried out only once.";

@@ -10,6 +10,7 @@ const PREFIX = "form ";
  * @property {[string, string][]} edits The text of each field that has been edited, by its name.
  * @property {Record<string, string>} settings The text of the form's own inputs.
  * @property {string} [source] The pipeline's text, unless it is still that of the run to retry.
+ * @property {string} [file] The name of the file that the source was last read from.
  * @property {string[]} [files] The names of the files that were chosen. They cannot be kept.
  * @property {string} [key] The Idempotency-Key of a request that got no answer.
  */

@@ -4,7 +4,9 @@ import { ExternalLink, Loading } from "../parts/basics.js";
 import { h, html } from "../vendor/libraries.js";
 
 function Picture({ address, alt, resolve }) {
-  const { data } = useLoaded(address, async () => (address.startsWith("data:image/") ? address : resolve?.(address)));
+  const { data } = useLoaded(address, async () =>
+    address.startsWith("data:image/") ? address : resolve && resolve(address),
+  );
   // The page may load nothing from another host, so such a picture is a link.
   return data ? html`<img src=${data} alt=${alt} />` : html`<${Link} href=${address}>${alt || address}<//>`;
 }

@@ -5,6 +5,7 @@ import { useClock, useLoaded } from "../core/hooks.js";
 import { paths } from "../core/paths.js";
 import { LoadFault } from "../parts/basics.js";
 import { Chart, axis, frame, lineOf, scaleOf, xAxis } from "../parts/chart.js";
+import { presentAttempt } from "../run/node_state.js";
 import { html, useMemo } from "../vendor/libraries.js";
 
 const CURVES = 24;
@@ -79,14 +80,14 @@ export function curveOption(lines) {
 
 /**
  * What an attempt has reported. Without `attempt`, it is the one that made the node's result.
- * @param {{ runId: string, node: Api["Node"], attempt?: Api["Attempt"], otherwise?: unknown }} props
+ * @param {{ run: Api["RunOverview"], node: Api["Node"], attempt?: Api["Attempt"], otherwise?: unknown }} props
  */
-export function Reported({ runId, node, attempt, otherwise }) {
-  const last = node.cached_from ? undefined : node.attempts.at(-1);
-  const shown = attempt ?? last;
-  const key = JSON.stringify([runId, node.id, shown?.number]);
+export function Reported({ run, node, attempt, otherwise }) {
+  const shown = attempt ?? presentAttempt(node);
+  // Each retry may find another result in the cache.
+  const key = JSON.stringify([run.run_uid, node.id, shown?.number ?? [run.epoch, node.cached_from]]);
   const isRunning = Boolean(shown && !shown.finished_at);
-  const read = useMemo(() => curveReader(runId, node.id, shown?.number), [key]);
+  const read = useMemo(() => curveReader(run.run_id, node.id, shown?.number), [key]);
   const { data, error } = useLoaded(key, read, `${useClock(isRunning ? 1000 : 0)} ${isRunning}`);
   const curves = [...(data ?? [])];
   const drawn = curves.filter(([, { points }]) => points.length > 1).slice(0, CURVES);

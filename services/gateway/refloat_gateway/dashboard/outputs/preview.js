@@ -4,13 +4,14 @@ import { count, size, withoutTerminalCodes } from "../core/format.js";
 import { useData, useLoaded } from "../core/hooks.js";
 import { paths, runPath } from "../core/paths.js";
 import { Download, Linked, Loading } from "../parts/basics.js";
-import { html, useState } from "../vendor/libraries.js";
+import { html, useEffect, useMemo, useState } from "../vendor/libraries.js";
 import { Markdown } from "./markdown.js";
 import { Report } from "./report.js";
 import { Table } from "./table.js";
 
 const MIB = 2 ** 20;
 const GALLERY = 12;
+const ASSETS = 100;
 /** How much of a file is fetched for each way of showing it, and whether that must be all of it. */
 const KINDS = {
   text: { most: MIB / 4, isPartOk: true },
@@ -33,7 +34,7 @@ const MEDIA_TYPES = { svg: "image/svg+xml", css: "text/css", js: "text/javascrip
 const extensionOf = (name) => (name.match(/\.(\w+)$/)?.[1] ?? "").toLowerCase();
 
 /** How a file is shown, or undefined if its name does not say. */
-export const kindOf = (name, fallback = "") => {
+const kindOf = (name, fallback = "") => {
   const byExtension = (extension) =>
     Object.keys(EXTENSIONS).find((kind) => EXTENSIONS[kind].split(" ").includes(extension));
   return byExtension(extensionOf(name)) ?? byExtension(fallback);
@@ -83,18 +84,26 @@ function decode(blob) {
 function File({ runId, uri, file, name, media, files }) {
   const [kind, setKind] = useState(kindOf(name, media) ?? "text");
   const pathOf = (member) => runPath(runId, "/artifact", { uri, file: member });
+  const [isLacking, setLacking] = useState(false);
+  const [fetched, leaving] = useMemo(() => [new Map(), new AbortController()], []);
+  useEffect(() => () => leaving.abort(), []);
+  const placeOf = (name) => new URL(encodeURI(name).replace(/[#?]/g, encodeURIComponent), "file:///");
+  const byPlace = useMemo(() => new Map(files.map((each) => [placeOf(each.name).pathname, each])), [files]);
   /** The data of a file beside this one, by the address that this one has for it. */
   async function resolve(address) {
-    const placeOf = (name) => new URL(encodeURI(name).replace(/[#?]/g, encodeURIComponent), "file:///");
     const wanted = URL.parse(address, placeOf(file.name));
-    const found = wanted?.protocol === "file:" && files.find((each) => placeOf(each.name).pathname === wanted.pathname);
-    return found && found.size <= KINDS.image.most
-      ? asDataUrl(await readStart(pathOf(found.name), found.size + 1), found.name)
-      : undefined;
+    if (wanted?.protocol !== "file:") return undefined;
+    const found = byPlace.get(wanted.pathname);
+    if (!found || found.size > KINDS.image.most || (!fetched.has(found) && fetched.size >= ASSETS))
+      return void setLacking(true);
+    const read = async () => asDataUrl(await readStart(pathOf(found.name), found.size + 1, leaving.signal), found.name);
+    if (!fetched.has(found)) fetched.set(found, read());
+    return fetched.get(found);
   }
   return html`<${Content} key=${kind} path=${pathOf(file.name)} name=${name} bytes=${file.size} kind=${kind} resolve=${files.length > 1 && resolve} />
     <div class="footnote">
       <span>${size(file.size)}</span>
+      ${isLacking && html`<span>Some files that it names are missing, too large or too many to be shown.</span>`}
       <label>Show as <select value=${kind} onChange=${(event) => setKind(event.target.value)}>${Object.keys(KINDS).map((each) => html`<option>${each}</option>`)}</select></label>
       ${file.name && html`<${Download} path=${pathOf(file.name)} name=${file.name}>Download this file<//>`}
     </div>`;

@@ -3,8 +3,6 @@ import { useLoaded } from "../core/hooks.js";
 import { LoadFault } from "../parts/basics.js";
 import { html, useRef, useState } from "../vendor/libraries.js";
 
-const ASSETS = 100;
-
 /**
  * The frame cannot fetch the files beside a page, so they are put into it.
  * @param {(address: string) => Promise<string | undefined>} resolve
@@ -12,7 +10,7 @@ const ASSETS = 100;
 async function withAssets(text, resolve) {
   const page = new DOMParser().parseFromString(text, "text/html");
   let isChanged = false;
-  for (const element of [...page.querySelectorAll("img[src], script[src], link[rel=stylesheet]")].slice(0, ASSETS)) {
+  for (const element of page.querySelectorAll("img[src], script[src], link[rel=stylesheet]")) {
     const attribute = element.tagName === "LINK" ? "href" : "src";
     const data = await resolve(element.getAttribute(attribute) ?? "");
     if (data) element.setAttribute(attribute, data);

@@ -10,11 +10,20 @@ const COLUMNS = 50;
 /** @typedef {{ header: string[], rows: unknown[][], total?: number }} Rows `total` is left out if it is not known. */
 
 /** @returns {Promise<Rows>} */
-async function fromText(text, isWhole) {
+async function fromText(text, isWhole, name) {
   const { Papa } = await import("../vendor/formats.js");
-  const [header = [], ...rows] = /** @type {string[][]} */ (Papa.parse(text, { skipEmptyLines: true }).data);
-  // The last row of a file's start may end in the middle of a number.
+  const { data, errors } = Papa.parse(text, { skipEmptyLines: true, delimiter: /\.tsv$/i.test(name) ? "\t" : "" });
+  const [header = [], ...rows] = /** @type {string[][]} */ (data);
+  // The last row of a file's start may end in the middle of a number, or of a quoted cell.
+  const fault = errors.find(({ type, row }) => type === "Quotes" && (isWhole || row !== rows.length));
+  if (fault)
+    refuse(`Its row ${(fault.row ?? 0) + 1} has a stray quote, so its cells cannot be told apart. Show it as text.`);
   return isWhole ? { header, rows, total: rows.length } : { header, rows: rows.slice(0, -1) };
+}
+
+/** @returns {never} */
+function refuse(message) {
+  throw Object.assign(new Error(message), { code: "invalid" });
 }
 
 /** @returns {Promise<Rows>} */
@@ -30,9 +39,7 @@ async function fromParquet(blob) {
       total: Number(parquetMetadata(file).num_rows),
     };
   } catch (error) {
-    throw Object.assign(new Error(`It cannot be read as Parquet here (${error.message}). Download it.`), {
-      code: "invalid",
-    });
+    return refuse(`It cannot be read as Parquet here (${error.message}). Download it.`);
   }
 }
 
@@ -46,7 +53,9 @@ function cell(value) {
 }
 
 export function Table({ name, text, blob, isWhole }) {
-  const { data, error } = useLoaded(name, () => (text === undefined ? fromParquet(blob) : fromText(text, isWhole)));
+  const { data, error } = useLoaded(name, () =>
+    text === undefined ? fromParquet(blob) : fromText(text, isWhole, name),
+  );
   if (!data) return html`<${Loading} error=${error} />`;
   const rows = data.rows.slice(0, ROWS);
   const width = Math.max(data.header.length, ...rows.map((row) => row.length));

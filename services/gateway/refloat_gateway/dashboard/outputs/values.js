@@ -3,7 +3,7 @@ import { asText, count, cut, isArtifact, nameOf, size, toNumber } from "../core/
 import { useSeen } from "../core/hooks.js";
 import { runPath } from "../core/paths.js";
 import { Download, Linked } from "../parts/basics.js";
-import { html, useState } from "../vendor/libraries.js";
+import { html, useErrorBoundary, useState } from "../vendor/libraries.js";
 import { Classification, isDrawn } from "./classification.js";
 import { MetricTiles } from "./metrics.js";
 import { Preview } from "./preview.js";
@@ -51,14 +51,14 @@ function Artifact({ runId, artifact, media, isOpen }) {
   const [element, isSeen] = useSeen();
   const [isAsked, setAsked] = useState(false);
   const { uri, source, metadata } = artifact;
-  if (metadata.python)
-    return html`<code>${metadata.text ?? ""} <span class="muted">a pickled ${asText(metadata.python)}</span></code>`;
+  if (metadata.python && metadata.outline)
+    return html`<code>${asText(metadata.text ?? "")} <span class="muted">a pickled ${asText(metadata.python)}</span></code>`;
   const canShow = runId && uri && !/^https?:/.test(uri);
   const ask = (bytes) =>
     html`<p class="footnote">${bytes !== undefined && html`<span>${size(bytes)}</span>`}<button class="link" onClick=${() => setAsked(true)}>Show it</button></p>`;
   const isShown = canShow && (isAsked || (isOpen && isSeen && isInStore(artifact)));
   return html`<div class="artifact" ref=${element}>
-    ${(source || (uri && !isInStore(artifact))) && html`<code class="muted"><${Linked} text=${source ?? uri} /></code>`}
+    ${(source || (uri && !isInStore(artifact))) && html`<code class="muted"><${Linked} text=${asText(source ?? uri)} /></code>`}
     ${!uri && !Object.keys(metadata).length && html`<span class="muted">The task wrote nothing for it.</span>`}
     <${Metadata} metadata=${metadata} />
     ${isShown ? html`<${Preview} key=${uri} runId=${runId} uri=${uri} name=${nameOf(artifact)} media=${media ?? artifact.format} onlyIfKnown=${!isAsked} otherwise=${ask} />` : canShow && ask()}
@@ -67,6 +67,9 @@ function Artifact({ runId, artifact, media, isOpen }) {
 
 function Value({ value, ...shared }) {
   const [shown, setShown] = useState(PARTS);
+  // A task may put anything into its metadata, and that must not cost the rest of the page.
+  const [fault] = useErrorBoundary();
+  if (fault) return html`<code>${cut(asText(value), VALUE_CHARS)}</code>`;
   if (isArtifact(value)) return html`<${Artifact} artifact=${value} ...${shared} />`;
   const parts = [...artifactsIn(value)];
   const isOnlyArtifacts = parts.length > 0 && [value].flat().every((each) => isArtifact(each) || each?.file_format);

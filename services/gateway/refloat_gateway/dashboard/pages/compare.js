@@ -60,27 +60,31 @@ function Curves({ runs }) {
         .filter((name) => name.includes("."))
         .map((name) => name.split(".")[0]),
     );
-  const nodes = [...new Set(runs.flatMap((run) => [...nodesOf(run)]))].slice(0, MEASURED_NODES);
-  const { data } = useLoaded(JSON.stringify(runs.map((run) => [run.run_uid, run.epoch, run.state])), async (signal) => {
-    const charts = new Map();
-    for (const node of nodes) {
-      const read = (run) => (nodesOf(run).has(node) ? curveReader(run.run_id, node)(signal).catch(() => []) : []);
-      (await Promise.all(runs.map(read))).forEach((curves, number) => {
-        for (const [name, curve] of curves)
-          charts.set(`${node}.${name}`, [
-            ...(charts.get(`${node}.${name}`) ?? []),
-            { name: runs[number].run_id, number, curve },
-          ]);
-      });
-    }
-    return [...charts].filter(([, lines]) => lines.some(({ curve }) => curve.points.length > 1)).slice(0, CURVES);
-  });
-  return (
-    Boolean(data?.length) &&
-    html`<section aria-label="Curves" class="charts">
-    ${data?.map(([name, lines]) => html`<${Chart} key=${name} title=${name} summary=${count(lines.length, "run")} inputs=${[lines]} option=${() => curveOption(lines)} />`)}
-  </section>`
+  const nodes = [...new Set(runs.flatMap((run) => [...nodesOf(run)]))];
+  const { data, error } = useLoaded(
+    JSON.stringify(runs.map((run) => [run.run_uid, run.epoch, run.state])),
+    async (signal) => {
+      const charts = new Map();
+      for (const node of nodes.slice(0, MEASURED_NODES)) {
+        const read = (run) => (nodesOf(run).has(node) ? curveReader(run.run_id, node)(signal) : []);
+        (await Promise.all(runs.map(read))).forEach((curves, number) => {
+          for (const [name, curve] of curves)
+            charts.set(`${node}.${name}`, [
+              ...(charts.get(`${node}.${name}`) ?? []),
+              { name: runs[number].run_id, number, curve },
+            ]);
+        });
+      }
+      return [...charts].filter(([, lines]) => lines.some(({ curve }) => curve.points.length > 1));
+    },
   );
+  if (!data?.length) return html`<${LoadFault} error=${error} />`;
+  const hasMore = nodes.length > MEASURED_NODES || data.length > CURVES;
+  return html`<section aria-label="Curves">
+    <div class="charts">${data.slice(0, CURVES).map(([name, lines]) => html`<${Chart} key=${name} title=${name} summary=${count(lines.length, "run")} inputs=${[lines]} option=${() => curveOption(lines)} />`)}</div>
+    ${hasMore && html`<p class="footnote">These are at most ${CURVES} curves, of the first ${MEASURED_NODES} nodes. Each run's results have them all.</p>`}
+    ${runs.some((run) => !run.finished_at) && html`<p class="footnote">A run's curves are added when it ends.</p>`}
+  </section>`;
 }
 
 /** @param {{ change: Api["FileDiff"], first: string }} props */
@@ -96,6 +100,7 @@ function Diff({ change: { run_id, file, diff }, first }) {
 export function Compare({ query }) {
   const ids = allOf("run");
   const { data, error } = useData(ids.length > 1 && paths.compare(ids), useClock(15_000), { exact: allNumbers });
+  const { data: halted } = useData(data?.runs.some((run) => !run.finished_at) && paths.halted(), data);
   const showsAll = query.rows === "all";
   const others = (id) => ids.filter((other) => other !== id);
   return html`
@@ -113,7 +118,7 @@ export function Compare({ query }) {
         <thead><tr><td></td>${data.runs.map(
           (run, n) => html`<th scope="col" key=${run.run_id}>
           <a href=${runLink(run.run_id)}>${run.run_id}</a>
-          <div><${RunState} run=${run} /> <small><${BriefTime} at=${run.started_at} />, ${took(run.started_at, run.finished_at)}</small></div>
+          <div><${RunState} run=${run} halted=${new Map(Object.entries(halted ?? {})).get(run.run_id)} /> <small><${BriefTime} at=${run.started_at} />${run.finished_at && `, ${took(run.started_at, run.finished_at)}`}</small></div>
           <small>
             ${n === 0 ? "the baseline" : html`<a aria-label="Make ${run.run_id} the baseline" href=${changed({ run: [run.run_id, ...others(run.run_id)] })}>make it the baseline</a>`}
             ${ids.length > 2 && html` · <a aria-label="Remove ${run.run_id}" href=${changed({ run: others(run.run_id) })}>remove</a>`}

@@ -3,12 +3,12 @@ import { useClock, useData } from "../core/hooks.js";
 import { paths } from "../core/paths.js";
 import { allOf, changed, swap } from "../core/route.js";
 import { isTeam } from "../core/session.js";
-import { StateFilter } from "../parts/basics.js";
+import { BriefTime, StateFilter } from "../parts/basics.js";
 import { SearchBox } from "../parts/search.js";
 import { html, useEffect, useRef, useState } from "../vendor/libraries.js";
 
 const STATES = ["running", "succeeded", "failed", "cancelled", "rejected", "pending"];
-const KEYS = ["search", "name", "pipeline", "state", "label", "by", "from", "to", "waiting"];
+const KEYS = ["search", "name", "pipeline", "state", "label", "by", "since", "from", "to", "waiting"];
 
 const set = (query) => swap({ ...query, offset: null });
 
@@ -23,7 +23,7 @@ function startOf(date, days = 0) {
  * The filters in the address, as the API takes them.
  * @param {Query} query
  */
-export const filtersOf = ({ search, name, pipeline, state, by, waiting, from, to }) => ({
+export const filtersOf = ({ search, name, pipeline, state, by, waiting, since, from, to }) => ({
   search,
   name,
   pipeline,
@@ -31,7 +31,7 @@ export const filtersOf = ({ search, name, pipeline, state, by, waiting, from, to
   by,
   waiting,
   label: allOf("label"),
-  since: from && startOf(from),
+  since: from ? startOf(from) : since,
   until: to && startOf(to, 1),
 });
 
@@ -86,6 +86,7 @@ export function Filters({ query, isOfOnePipeline }) {
       ${(isTeam() || query.by || (choices?.submitters.length ?? 0) > 1) && html`<${Choice} label="Submitter" name="by" chosen=${query.by} choices=${choices?.submitters} />`}
       <${LabelFilter} choices=${choices?.labels} />
       <${Day} label="From" name="from" value=${query.from} /><${Day} label="To" name="to" value=${query.to} />
+      ${query.since && !query.from && html`<a class="tag" href=${changed({ since: null, offset: null })}>since <${BriefTime} at=${query.since} /> ✕</a>`}
       <label><input type="checkbox" checked=${query.waiting === "true"} onChange=${(event) => set({ waiting: event.target.checked || null })} /> Needs approval</label>
       ${isFiltered(query) && html`<a href=${cleared}>Clear the filters</a>`}
     </div>`;

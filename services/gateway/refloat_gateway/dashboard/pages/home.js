@@ -1,6 +1,6 @@
 // The front page, which answers "what needs me?": approvals, failures by their cause, runs that
 // nothing is running, and schedules that are late.
-import { count, cut, sentence, took, withoutTerminalCodes } from "../core/format.js";
+import { count, cut, pipelineOf, sentence, took, withoutTerminalCodes } from "../core/format.js";
 import { useClock, useData } from "../core/hooks.js";
 import { paths } from "../core/paths.js";
 import { changed, link, runLink, swap } from "../core/route.js";
@@ -26,8 +26,6 @@ function Section({ title, shown, total, more, children }) {
   );
 }
 
-const nameOf = (run) => run.pipeline?.split("@")[0] || run.name;
-
 /** @param {{ approval: Api["WaitingApproval"] }} props */
 const Approval = ({
   approval: { run, node_id, message, approvers, may_answer, since, until },
@@ -35,7 +33,7 @@ const Approval = ({
   <div>
     <b>${cut(message, 200) || node_id}</b>
     <p class="facts">
-      <span>${nameOf(run)}</span><a href=${runLink(run.run_id)}>${run.run_id}</a>
+      <span>${pipelineOf(run)}</span><a href=${runLink(run.run_id)}>${run.run_id}</a>
       ${since && html`<span>waiting for ${took(since)}</span>`}${until && html`<span>until <${BriefTime} at=${until} /></span>`}
       ${approvers.length > 0 && html`<span>for ${approvers.join(", ")}</span>`}
     </p>
@@ -75,14 +73,14 @@ const Trigger = ({
   </div>
 </li>`;
 
-function Totals({ states, approvals, by }) {
+function Totals({ states, approvals, by, since }) {
   const tile = (label, number, tone, query) =>
     html`<a class="card ${number ? tone : ""}" href=${link("runs", { ...query, by })}><b>${number.toLocaleString()}</b><span>${label}</span></a>`;
   return html`<nav class="totals" aria-label="Totals">
-    ${tile("under way", (states.running ?? 0) + (states.pending ?? 0), "running", { state: "running" })}
+    ${tile("under way", states.running ?? 0, "running", { state: "running" })}
     ${tile("to approve", approvals, "waiting", { waiting: true })}
-    ${tile("failed", states.failed ?? 0, "failed", { state: "failed" })}
-    ${tile("succeeded", states.succeeded ?? 0, "succeeded", { state: "succeeded" })}
+    ${tile("failed", states.failed ?? 0, "failed", { state: "failed", since })}
+    ${tile("succeeded", states.succeeded ?? 0, "succeeded", { state: "succeeded", since })}
   </nav>`;
 }
 
@@ -111,7 +109,7 @@ export function Home({ query }) {
     ${
       data &&
       html`<div class="stack spaced">
-      <${Totals} states=${data.states} approvals=${data.totals.approvals} by=${by} />
+      <${Totals} states=${data.states} approvals=${data.totals.approvals} by=${by} since=${data.since} />
       ${
         recent?.total !== 0 &&
         Object.values(data.totals).every((total) => !total) &&
@@ -119,19 +117,10 @@ export function Home({ query }) {
         <${State} state="succeeded" label="Nothing needs you." /> No run has failed in ${SPANS[days]}, no approval waits, and no schedule is late.
       </p>`
       }
-      ${section(
-        "approvals",
-        "Approvals",
-        link("runs", { waiting: true }),
-        list(
-          data.approvals.toSorted((a, b) => +b.may_answer - +a.may_answer),
-          Approval,
-          "approval",
-        ),
-      )}
+      ${section("approvals", "Approvals", link("runs", { waiting: true }), list(data.approvals, Approval, "approval"))}
       ${section("halted", "Runs that nothing is running", link("runs", { state: "running" }), html`<${RunTable} runs=${data.halted} halted=${halted} />`)}
       ${section("triggers", "Late schedules and failed triggers", link("pipelines"), html`<${NothingFires} />${list(data.triggers, Trigger, "trouble")}`)}
-      ${section("failures", "Causes of failure", link("runs", { state: "failed" }), list(data.failures, Failures, "group"))}
+      ${section("failures", "Causes of failure", link("runs", { by }), list(data.failures, Failures, "group"))}
       ${recent?.total === 0 && !by && html`<${NoRunsYet} />`}
       ${recent && recent.runs.length > 0 && html`<section aria-label="Latest runs"><h2>Latest runs</h2><${RunTable} runs=${recent.runs} halted=${halted} /></section>`}
     </div>`

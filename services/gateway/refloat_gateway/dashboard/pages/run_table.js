@@ -1,5 +1,5 @@
 // The table of runs, with parameters and metrics as columns that sort, and a box to pick each run.
-import { asMetric, cut, inBrief, took } from "../core/format.js";
+import { asMetric, asParameter, asText, cut, isArtifact, took } from "../core/format.js";
 import { changed, link, runLink, versionLink } from "../core/route.js";
 import { isTeam } from "../core/session.js";
 import { BriefTime, Linked, RunState } from "../parts/basics.js";
@@ -65,8 +65,8 @@ function Heading({ column, sort, children, ...more }) {
 
 function Cell({ run, column }) {
   const value = valueIn(run, column);
-  const text = value === undefined ? "" : column.startsWith("metrics.") ? asMetric(value) : inBrief(value);
-  return html`<td class="number" title=${text.length > 24 ? text : undefined}>${cut(text, 24)}</td>`;
+  const text = value === undefined ? "" : column.startsWith("metrics.") ? asMetric(value) : asParameter(value);
+  return html`<td class="number" title=${isArtifact(value) ? text : asText(value)}>${cut(text, 24)}</td>`;
 }
 
 /**

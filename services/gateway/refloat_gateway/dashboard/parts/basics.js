@@ -2,7 +2,7 @@
 // nodes, and never as HTML.
 import { forBrowser } from "../core/advice.js";
 import { connection, download, isUnanswered } from "../core/api.js";
-import { briefTime, sentence, took } from "../core/format.js";
+import { briefTime, sentence } from "../core/format.js";
 import { useAction } from "../core/hooks.js";
 import { changed } from "../core/route.js";
 import { html } from "../vendor/libraries.js";
@@ -20,9 +20,6 @@ const MARKS = {
   pending: "○",
   paused: "‖",
 };
-
-/** @param {Api["Node"]} node */
-export const stateOf = (node) => (node.trial?.state === "stopped" ? "stopped" : node.state);
 
 export const State = ({ state, label = state }) =>
   html`<span class="state ${state}"><span aria-hidden="true">${MARKS[state]}</span> ${label}</span>`;
@@ -60,18 +57,6 @@ export function ZonedTime({ at }) {
 /** @param {{ git: Api["Git"] }} props */
 export const Commit = ({ git }) =>
   html`<span title=${git.commit}>commit <code>${git.commit.slice(0, 8)}</code>${!git.clean && html` <span class="tag waiting">with changes</span>`}</span>`;
-
-/** @param {Api["Node"]} node */
-export function remark(node) {
-  if (node.waits_for === "sleep") return `until ${briefTime(node.until)}`;
-  if (node.waits_for) return node.waits_for === "pool" ? "for a pool" : "for approval";
-  const tries = node.attempts.length > 1 && `${node.attempts.length} attempts`;
-  const last = node.attempts.at(-1);
-  const origin = node.cached_from ? "cached" : node.kept && "kept";
-  return [origin || (last && took(last.started_at, last.finished_at)), tries, node.tolerated && "allowed"]
-    .filter(Boolean)
-    .join(" · ");
-}
 
 /** A message from a service, in which backticks mark code. */
 export const Prose = ({ text }) =>

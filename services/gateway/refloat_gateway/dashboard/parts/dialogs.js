@@ -1,16 +1,12 @@
 // A modal dialog, and one that asks before something is done.
-import { useAction } from "../core/hooks.js";
+import { useAction, useFocusReturn } from "../core/hooks.js";
 import { html, useLayoutEffect, useRef } from "../vendor/libraries.js";
 import { Fault } from "./basics.js";
 
 export function Dialog({ title, onClose, children }) {
   const element = useRef(/** @type {HTMLDialogElement | null} */ (null));
-  useLayoutEffect(() => {
-    const opener = /** @type {HTMLElement | null} */ (document.activeElement);
-    element.current?.showModal();
-    // A dialog that is removed, and not closed, would leave the focus nowhere.
-    return () => setTimeout(() => document.activeElement === document.body && opener?.focus());
-  }, []);
+  useFocusReturn();
+  useLayoutEffect(() => element.current?.showModal(), []);
   return html`<dialog ref=${element} onClose=${onClose} aria-label=${title}><h2>${title}</h2>${children}</dialog>`;
 }
 

@@ -4,9 +4,10 @@
 import { useData } from "../core/hooks.js";
 import { paths } from "../core/paths.js";
 import { NODES_IN_A_PAGE, changed, opening } from "../core/route.js";
-import { Empty, LoadFault, Pager, State, StateFilter, remark, stateOf } from "../parts/basics.js";
+import { Empty, LoadFault, Pager, State, StateFilter } from "../parts/basics.js";
 import { Drawing, useCurrentInView } from "../parts/drawing.js";
 import { html } from "../vendor/libraries.js";
+import { NodeState, Remark } from "./node_state.js";
 
 const MAX_EDGES = 400;
 const STATES = ["running", "waiting", "failed", "succeeded", "skipped", "cancelled", "pending"];
@@ -35,7 +36,8 @@ function Counts({ counts }) {
   )}</span>`;
 }
 
-const Progress = ({ node }) => (hasChildren(node) ? html`<${Counts} counts=${node.counts} />` : remark(node));
+const Progress = ({ node }) =>
+  hasChildren(node) ? html`<${Counts} counts=${node.counts} />` : html`<${Remark} node=${node} />`;
 
 function Breadcrumbs({ inside }) {
   const levels = [...inside.matchAll(/\/?[^/[]+|\[\d+\]/g)].map((step) => [
@@ -58,7 +60,7 @@ const Table = ({
   <tbody>${nodes.map(
     (node) => html`<tr key=${node.id} aria-current=${node.id === chosen}>
     <td><a href=${target(node)}>${nameIn(inside, node.id)}</a></td>
-    <td><${State} state=${stateOf(node)} /></td>
+    <td><${NodeState} node=${node} /></td>
     <td><${Progress} node=${node} /></td>
     <td class="muted reason">${node.reason}</td>
   </tr>`,
@@ -73,7 +75,7 @@ const asBox = (node, inside) => ({
   href: target(node),
   title: node.reason ? `${node.id}: ${node.reason}` : node.id,
   class: `${node.state} ${hasChildren(node) ? "folded" : ""}`,
-  body: html`<${State} state=${stateOf(node)} /><small><${Progress} node=${node} /></small>`,
+  body: html`<${NodeState} node=${node} /><small><${Progress} node=${node} /></small>`,
 });
 
 /** @param {TabProps} props */
@@ -84,7 +86,11 @@ export function Graph({ run, query, tick }) {
     paths.nodes(run.run_id, { parent: query.in, ...filter, offset, limit: NODES_IN_A_PAGE }),
     tick,
   );
-  const nodes = data?.nodes ?? [];
+  const page = data?.nodes ?? [];
+  // Nothing in a name says which page has it, so the chosen node is put at the top of this one.
+  const isElsewhere = !filter && page.length < (data?.total ?? 0) && !page.some((node) => node.id === query.node);
+  const { data: chosen } = useData(isElsewhere && query.node ? paths.node(run.run_id, query.node) : null, tick);
+  const nodes = chosen && (chosen.parent ?? undefined) === query.in ? [chosen, ...page] : page;
   const edges = nodes.reduce((sum, node) => sum + node.after.length, 0);
   const isListed =
     Boolean(filter) ||

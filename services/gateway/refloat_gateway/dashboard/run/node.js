@@ -1,7 +1,7 @@
 // The side panel for one node: its state, attempts, log, metrics, inputs, outputs and manifest.
 import { allNumbers } from "../core/api.js";
 import { count, sentence, took, withoutTerminalCodes } from "../core/format.js";
-import { useClock, useData } from "../core/hooks.js";
+import { useClock, useData, useFocusReturn } from "../core/hooks.js";
 import { paths, runPath } from "../core/paths.js";
 import { changed, go, opening, runLink, swap } from "../core/route.js";
 import { hasRole } from "../core/session.js";
@@ -9,9 +9,10 @@ import { Approval } from "../forms/approval.js";
 import { Log } from "../outputs/log.js";
 import { Reported } from "../outputs/metrics.js";
 import { Values } from "../outputs/values.js";
-import { LoadFault, Prose, State, Tabs, Time, remark, stateOf } from "../parts/basics.js";
+import { LoadFault, Prose, Tabs, Time } from "../parts/basics.js";
 import { html, useEffect, useRef } from "../vendor/libraries.js";
 import { enter, hasChildren } from "./graph.js";
+import { NodeState, Remark, presentAttempt } from "./node_state.js";
 import { NodeOutputs } from "./results.js";
 
 const INSIDE = 20;
@@ -61,7 +62,7 @@ function Inside({ runId, node, tick }) {
   return html`<${LoadFault} error=${error} />
     <table aria-label="Tasks"><tbody>${data?.nodes.map(
       (each) => html`<tr key=${each.id}>
-      <td><a href=${opening(each.id)}>${each.id.slice(node.id.length).replace(/^\//, "")}</a></td><td><${State} state=${stateOf(each)} /></td><td class="muted">${remark(each)}</td>
+      <td><a href=${opening(each.id)}>${each.id.slice(node.id.length).replace(/^\//, "")}</a></td><td><${NodeState} node=${each} /></td><td class="muted"><${Remark} node=${each} /></td>
     </tr>`,
     )}</tbody></table>
     <p class="footnote">${data && data.total > INSIDE && html`<span>${INSIDE} of ${count(data.total, "task")}</span>`}<a href=${enter(node.id)}>Open it in the graph</a></p>`;
@@ -74,7 +75,7 @@ function Situation({ run, node, attempt }) {
   const isExplained = node.wait || node.waits_for;
   const budget = attempt?.budget;
   return html`
-    ${node.cached_from && html`<p>Its result is from <a href=${runLink(node.cached_from)}>${node.cached_from}</a>.</p>`}
+    ${node.cached_from && node.state === "succeeded" && html`<p>Its result is from <a href=${runLink(node.cached_from)}>${node.cached_from}</a>.</p>`}
     ${node.wait && html`<${Verdict} failure=${node.wait} ...${about}>${node.until && html`, until <${Time} at=${node.until} />`}<//>`}
     ${attempt?.failure && html`<${Verdict} failure=${attempt.failure} ...${about}>${budget && budget.limit > 0 && `; ${budget.spent} of ${budget.limit} retries used`}<//>`}
     ${node.waits_for === "pool" && html`<${PoolWait} runId=${run.run_id} node=${node} />`}
@@ -106,7 +107,8 @@ function Outputs({ run, node, attempt }) {
 
 /** @param {TabProps & { node: Api["NodeDetail"], onRetry: (options: object) => void }} props */
 function Details({ run, query, tick, node, onRetry }) {
-  const attempt = node.attempts.find((each) => each.number === Number(query.attempt)) ?? node.attempts.at(-1);
+  const present = presentAttempt(node);
+  const attempt = node.attempts.find((each) => each.number === Number(query.attempt)) ?? present;
   const hasRun = attempt && !hasChildren(node);
   const offered = {
     tasks: hasChildren(node),
@@ -124,10 +126,11 @@ function Details({ run, query, tick, node, onRetry }) {
   const noMetrics = html`<p class="muted">It has reported no metrics. A Python step calls <code>refloat.report(loss=0.1)</code>, and any task can print <code>reported metrics: loss=0.1</code>.</p>`;
   return html`
     <div class="toolbar">
-      <span><${State} state=${stateOf(node)} /> <span class="muted">${remark(node)}</span></span>
+      <span><${NodeState} node=${node} /> <span class="muted"><${Remark} node=${node} /></span></span>
       ${
-        node.attempts.length > 1 &&
-        html`<select aria-label="Attempt" value=${attempt?.number} onChange=${(event) => swap({ attempt: event.target.value })}>
+        node.attempts.length > (present ? 1 : 0) &&
+        html`<select aria-label="Attempt" value=${attempt?.number ?? ""} onChange=${(event) => swap({ attempt: event.target.value })}>
+        ${!present && html`<option value="">Since the last retry</option>`}
         ${node.attempts.map((each) => html`<option value=${each.number}>Attempt ${each.number}, ${took(each.started_at, each.finished_at) || "not started"}</option>`)}
       </select>`
       }
@@ -138,7 +141,7 @@ function Details({ run, query, tick, node, onRetry }) {
     <${Tabs} label="Of the node" names=${views} chosen=${view} linkTo=${(name) => changed({ view: name })} />
     ${view === "tasks" && html`<${Inside} runId=${run.run_id} node=${node} tick=${tick} />`}
     ${view === "log" && html`<${Log} key=${attempt?.number} path=${record("/logs")} isRunning=${!attempt?.finished_at} />`}
-    ${view === "metrics" && html`<${Reported} runId=${run.run_id} node=${node} attempt=${query.attempt && attempt} otherwise=${noMetrics} />`}
+    ${view === "metrics" && html`<${Reported} run=${run} node=${node} attempt=${query.attempt && attempt} otherwise=${noMetrics} />`}
     ${view === "manifest" && html`<${Manifest} path=${record("/manifest")} tick=${node.state} />`}
     ${view === "inputs" && html`<${Values} values=${node.inputs} runId=${run.run_id} />`}
     ${view === "outputs" && html`<${Outputs} run=${run} node=${node} attempt=${attempt} />`}`;
@@ -148,11 +151,8 @@ function Details({ run, query, tick, node, onRetry }) {
 export function NodePanel({ nodeId, ...props }) {
   const { data: node, error } = useData(paths.node(props.run.run_id, nodeId), props.tick, { exact: allNumbers });
   const panel = useRef(/** @type {HTMLElement | null} */ (null));
-  useEffect(() => {
-    const opener = /** @type {HTMLElement | null} */ (document.activeElement);
-    panel.current?.focus({ preventScroll: true });
-    return () => setTimeout(() => document.activeElement === document.body && opener?.focus());
-  }, []);
+  useFocusReturn();
+  useEffect(() => panel.current?.focus({ preventScroll: true }), []);
   // It has its full height only once the node has come.
   useEffect(() => {
     const top = panel.current?.getBoundingClientRect().top ?? 0;

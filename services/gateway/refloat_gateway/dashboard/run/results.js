@@ -5,8 +5,9 @@ import { paths } from "../core/paths.js";
 import { link, opening } from "../core/route.js";
 import { MetricTiles, Reported } from "../outputs/metrics.js";
 import { Values, hasArtifacts } from "../outputs/values.js";
-import { LoadFault, Pager, State, remark, stateOf } from "../parts/basics.js";
+import { LoadFault, Pager } from "../parts/basics.js";
 import { html } from "../vendor/libraries.js";
+import { NodeState, Remark, presentAttempt } from "./node_state.js";
 
 const PAGE = 50;
 
@@ -15,7 +16,7 @@ const lineageLink = (runId, of) => (output) => link(`runs/${runId}`, { tab: "lin
 /** @param {{ run: Api["RunOverview"], node: Api["Node"] }} props */
 export function NodeOutputs({ run, node }) {
   const needsMedia = Object.values(node.outputs).some(hasArtifacts);
-  const { data: media, error } = useData(needsMedia && paths.media(run.run_id, node.id));
+  const { data: media, error } = useData(needsMedia && paths.media(run.run_id, node.id), run.epoch);
   if (needsMedia && !media) return html`<${LoadFault} error=${error} />`;
   const lineageOf = node.state === "succeeded" && lineageLink(run.run_id, node.id);
   return html`<${Values} values=${node.outputs} runId=${run.run_id} outputsOf=${{ node: node.id }} lineageOf=${lineageOf} media=${media} />`;
@@ -25,7 +26,13 @@ export function NodeOutputs({ run, node }) {
  * What the node's last attempt wrote without declaring it, such as a Flyte deck.
  * @param {Api["Node"]} node
  */
-const undeclared = (node) => (node.cached_from ? {} : (node.attempts.at(-1)?.outputs ?? {}));
+function undeclared(node) {
+  const attempt = presentAttempt(node);
+  // A retry leaves the earlier result with its attempt, where only the node's panel shows it.
+  const isOwn = node.state === "succeeded" || attempt?.facts;
+  const written = Object.entries((isOwn && attempt?.outputs) || {});
+  return Object.fromEntries(written.filter(([name]) => !Object.hasOwn(node.outputs, name)));
+}
 
 /** @param {Api["Node"]} node */
 const mayHaveCurves = (node) => node.state === "running" || node.trial || Object.keys(node.metrics).length > 0;
@@ -35,11 +42,11 @@ function NodeCard({ run, node }) {
   const [element, isSeen] = useSeen();
   const [others, last] = [undeclared(node), node.attempts.at(-1)];
   return html`<section class="card result" ref=${element} aria-label=${node.id}>
-    <div class="heading"><h2><a href=${opening(node.id)}>${node.id}</a></h2><${State} state=${stateOf(node)} /><span class="muted">${remark(node)}</span></div>
+    <div class="heading"><h2><a href=${opening(node.id)}>${node.id}</a></h2><${NodeState} node=${node} /><span class="muted"><${Remark} node=${node} /></span></div>
     ${
       isSeen &&
       html`
-      ${mayHaveCurves(node) && html`<${Reported} runId=${run.run_id} node=${node} />`}
+      ${mayHaveCurves(node) && html`<${Reported} run=${run} node=${node} />`}
       ${Object.keys(node.outputs).length > 0 && html`<${NodeOutputs} run=${run} node=${node} />`}
       ${
         last &&

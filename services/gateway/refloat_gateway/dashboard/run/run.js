@@ -1,6 +1,6 @@
 // A run's page: its state, what holds it up or has failed it, its buttons, and its tabs.
 import { allNumbers, post } from "../core/api.js";
-import { sentence, took, withoutTerminalCodes } from "../core/format.js";
+import { pipelineOf, sentence, took, withoutTerminalCodes } from "../core/format.js";
 import { useAction, useChange, useClock, useData, useEvents } from "../core/hooks.js";
 import { paths, runPath } from "../core/paths.js";
 import { changed, go, link, runLink, versionLink } from "../core/route.js";
@@ -26,6 +26,7 @@ import { html, useEffect, useState } from "../vendor/libraries.js";
 import { Graph } from "./graph.js";
 import { Lineage } from "./lineage.js";
 import { Advice, LastLines, NodePanel } from "./node.js";
+import { IsInterrupted } from "./node_state.js";
 import { Results } from "./results.js";
 import { Timeline } from "./timeline.js";
 import { Trials } from "./trials.js";
@@ -96,6 +97,9 @@ export function Run({ id, query }) {
   const { data: run, error } = useData(paths.run(id), tick, { exact: allNumbers });
   const refresh = () => setTick((n) => n + 1);
   useEvents(id, run?.seq, refresh);
+  // Without a run there are no events to say when to ask again.
+  const againTick = useClock(error && !run && error.code !== "not_found" ? 3000 : 0);
+  useEffect(() => void (againTick && refresh()), [againTick]);
   const isLive = run !== undefined && !run.finished_at;
   const slowTick = Math.floor(useClock(isLive ? 1000 : 0) / 3);
   const { data: absences } = useData(
@@ -119,7 +123,7 @@ export function Run({ id, query }) {
   const shared = { run, query, tick };
   const button = (kind, label, style = "") =>
     html`<button class=${style} onClick=${() => setDialog({ kind, epoch: run.epoch })}>${label}</button>`;
-  const name = run.pipeline?.split("@")[0] || run.name;
+  const name = pipelineOf(run);
   return html`
     <div class="heading">
       <h1>${name ? html`<a class="plain" href=${link("runs", { name })} title="See all its runs">${run.name || name}</a>` : id}</h1>
@@ -141,9 +145,9 @@ export function Run({ id, query }) {
     ${run.problems.length > 0 && html`<section class="banner failed"><h2>The pipeline was rejected, and nothing ran</h2><${Problems} problems=${run.problems} /></section>`}
     ${run.notes.map((note) => html`<p class="banner"><${Prose} text=${sentence(note.message)} />.</p>`)}
     <${Tabs} label="Views" names=${tabs} chosen=${tab} linkTo=${(each) => changed({ tab: each, offset: null, state: null })} />
-    <div class="split">
+    <${IsInterrupted.Provider} value=${halted === "interrupted"}><div class="split">
       <section><${TABS[tab]} ...${shared} /></section>
       ${query.node && html`<${NodePanel} key=${query.node} nodeId=${query.node} ...${shared} onRetry=${(options) => setDialog({ kind: "retry", options })} />`}
-    </div>
+    </div><//>
     ${dialog && html`<${RunDialog} run=${run} dialog=${dialog} onClose=${closeDialog} />`}`;
 }

@@ -4,7 +4,8 @@ import { useData } from "../core/hooks.js";
 import { paths } from "../core/paths.js";
 import { opening } from "../core/route.js";
 import { Empty, LoadFault, Pager } from "../parts/basics.js";
-import { html } from "../vendor/libraries.js";
+import { html, useContext } from "../vendor/libraries.js";
+import { IsInterrupted } from "./node_state.js";
 
 const PAGE = 100;
 const LEGEND = {
@@ -48,13 +49,14 @@ const stretch = (/** @type {number[]} */ [start, end]) => ({
   width: `${100 * (end - start)}%`,
 });
 
-/** @param {Api["Span"]} span */
-const ends = ({ start, end }) => [Date.parse(start), end ? Date.parse(end) : Math.max(Date.now(), Date.parse(start))];
-
 /** @param {TabProps} props */
 export function Timeline({ run, query, tick }) {
   const offset = Number(query.offset) || 0;
   const { data, error } = useData(paths.nodes(run.run_id, { deep: true, offset, limit: PAGE }), tick);
+  // Nothing tells when an attempt was interrupted, so its bar has no length.
+  const now = useContext(IsInterrupted) ? 0 : Date.now();
+  /** @param {Api["Span"]} span */
+  const ends = ({ start, end }) => [Date.parse(start), end ? Date.parse(end) : Math.max(now, Date.parse(start))];
   if (!data?.nodes.length)
     return html`<${LoadFault} error=${error} />${data && html`<${Empty}>Nothing has started yet.<//>`}`;
   const { share, gaps, total } = scale(data.nodes.flatMap((node) => node.spans.map(ends)));
@@ -64,14 +66,15 @@ export function Timeline({ run, query, tick }) {
       : "";
   const outcome = (span) => (span.failed ? "broke" : span.end && span.kind === "running" ? "done" : "");
   return html`<div class="card timeline">
-    <div class="legend">${Object.entries(LEGEND).map(([kind, label]) => html`<span><i class="span ${kind}"></i> ${label}</span>`)}<span class="muted">${ofPage}${took(run.started_at, run.finished_at)} in all</span></div>
+    <div class="legend">${Object.entries(LEGEND).map(([kind, label]) => html`<span><i class="span ${kind}"></i> ${label}</span>`)}<span class="muted">${now > 0 && `${ofPage}${took(run.started_at, run.finished_at)} in all`}</span></div>
     ${data.nodes.map(
       (node) => html`<a key=${node.id} class="row" href=${opening(node.id)} aria-current=${node.id === query.node}>
       <span class="name" title=${node.id}>${node.id}</span>
       <span class="track">
         ${gaps.map((gap) => html`<i class="gap" title="nothing for ${duration(gap.length)}" style=${stretch([gap.start, gap.end])}></i>`)}
         ${node.spans.map((span) => {
-          const label = `attempt ${span.attempt}: ${span.kind} for ${took(span.start, span.end)}${span.note && `, ${span.note}`}`;
+          const [start, end] = ends(span);
+          const label = `attempt ${span.attempt}: ${span.kind} for ${duration(end - start)}${span.note && `, ${span.note}`}`;
           return html`<i class="span ${span.kind} ${outcome(span)}" role="img" title=${label} aria-label=${label} style=${stretch(ends(span).map(share))}></i>`;
         })}
       </span>

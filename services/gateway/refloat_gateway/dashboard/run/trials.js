@@ -1,7 +1,7 @@
 // The Trials tab of a search: its Pareto front, its objective over time, its parameters in parallel
 // coordinates, and its leaderboard.
 import { largeIntegers } from "../core/api.js";
-import { asText, count, rounded } from "../core/format.js";
+import { asParameter, asText, count, rounded } from "../core/format.js";
 import { useData } from "../core/hooks.js";
 import { paths, runPath } from "../core/paths.js";
 import { changed, go, opening } from "../core/route.js";
@@ -118,7 +118,7 @@ export function Trials({ run, query, tick }) {
   const measured = trials.filter((trial) => Object.hasOwn(trial.metrics, objective.metric));
   return html`
     <div class="toolbar">
-      <nav class="chips" aria-label="Searches">${run.searches.slice(0, 30).map((id) => html`<a href=${changed({ search: id, offset: null })} aria-current=${id === search}>${id}</a>`)}</nav>
+      <label>Search <select value=${search} onChange=${(event) => go(changed({ search: event.target.value, offset: null }))}>${run.searches.map((id) => html`<option>${id}</option>`)}</select></label>
       <${Download} path=${runPath(run.run_id, "/trials", { node: search, format: "csv" })}>Download CSV<//>
     </div>
     ${
@@ -136,8 +136,8 @@ export function Trials({ run, query, tick }) {
         <td><a href=${opening(`${search}[${trial.number}]`)}>${trial.number}</a></td>
         <td><${State} state=${trial.state} />${pareto.includes(trial.number) && html` <small>on the front</small>`}</td>
         ${hasParents && html`<td>${trial.parent}</td>`}
-        ${metrics.map((name) => html`<td class="number"><b>${rounded(trial.metrics[name] ?? "")}</b></td>`)}
-        ${params.map((name) => html`<td class="number">${rounded(trial.params[name] ?? "")}</td>`)}
+        ${metrics.map((name) => html`<td class="number" title=${asText(trial.metrics[name])}><b>${rounded(trial.metrics[name] ?? "")}</b></td>`)}
+        ${params.map((name) => html`<td class="number" title=${asText(trial.params[name])}>${asParameter(trial.params[name] ?? "")}</td>`)}
       </tr>`,
       )}</tbody>
     </table></div>
