@@ -163,6 +163,9 @@ def read_home(cli, runs):
         expect(cli, (0, "list", "--json"), *((0, "get", run, "--json") for run in runs)),
     )
     listed = {each["run_id"]: each for each in listing["runs"]}
+    for each in listed.values():
+        # The entry of an unfinished run lags behind its journal, until it is given today's fields.
+        each["seq"] = each["finished_at"] and each["seq"]
     shown = {
         run: {"list": listed.get(run), "get": document}
         for run, document in zip(runs, documents, strict=True)

@@ -62,9 +62,10 @@ async def _other_runs(reader: BusReader, name: str, own_id: str) -> list[Row | L
 async def _latest(reader: BusReader, runs: list[Row | ListedRun], wanted: Previous) -> Json:
     """The `run_id` and the `outputs` of the latest such run, or None."""
     candidates = [(since, run.run_id) for run in runs if (since := _counts_since(run, wanted))]
+    labels = wanted.labels if wanted.by_labels_alone else {}
     for _, run_id in sorted(candidates, reverse=True):
         try:
-            return {"run_id": run_id, "outputs": await reader.last_outputs(run_id)}
+            return {"run_id": run_id, "outputs": await reader.last_outputs(run_id, labels)}
         except Refused as error:
             # To pass over a run that is only damaged would let a worse model beat the champion.
             if error.code != "not_found":
@@ -75,7 +76,9 @@ async def _latest(reader: BusReader, runs: list[Row | ListedRun], wanted: Previo
 def _counts_since(run: Row | ListedRun, wanted: Previous) -> datetime | None:
     """A retry that changes no label does not make an old run the latest to have published."""
     if not wanted.labels.items() <= run.labels.items():
-        return None
+        # A model that was published stays so, even if a retry of its run then publishes nothing.
+        past = run.past_labels if wanted.by_labels_alone else []
+        return max((at for at, had in past if wanted.labels.items() <= had.items()), default=None)
     if wanted.by_labels_alone:
         # Without that time, whoever submitted the run has given it the labels.
         return run.labelled_at or (run.finished_at if run.state == "succeeded" else None)

@@ -35,6 +35,8 @@ _VARYING: Final = re.compile(r"(?<!code )(?<!signal )\b[0-9a-f]*[0-9][0-9a-f]*\b
 class FailureGroup(Model):
     cause: Cause | None
     """That of the latest run. It is null for runs that an earlier release has stored."""
+    last_line: str
+    """If a task has only exited with a code, what it printed last."""
     count: int
     pipelines: list[str]
     runs: list[ListedRun]
@@ -80,7 +82,9 @@ async def gather(context: Context, since: datetime, by: str) -> Attention:
     every_row = await context.reader.every_row()
     rows = [row for row in every_row if not by or row.submitted_by == by]
     recent = [row for row in rows if not row.finished_at or row.finished_at >= since]
-    failures = await asyncio.to_thread(_group_failures, recent, every_row)
+    failed = [row for row in recent if row.state in ("failed", "rejected")][:_FAILURES]
+    lines = await context.last_lines.of(context.reader, failed)
+    failures = await asyncio.to_thread(_group_failures, failed, lines, every_row)
     waiting = [row for row in reversed(every_row) if row.approvals]
     asked = [each for row in waiting[:_WAITING] for each in await approvals_of(context, row.run)]
     halted = await halted_runs(context, rows)
@@ -122,7 +126,9 @@ async def halted_runs(
     return halted
 
 
-def _group_failures(recent: list[Row], every_row: list[Row]) -> list[FailureGroup]:
+def _group_failures(
+    failed: list[Row], lines: dict[str, str], every_row: list[Row]
+) -> list[FailureGroup]:
     """Those that have not passed come first, and among them the latest."""
     succeeded: dict[str, datetime] = {}
     for row in (each for each in every_row if each.state == "succeeded"):
@@ -131,10 +137,12 @@ def _group_failures(recent: list[Row], every_row: list[Row]) -> list[FailureGrou
         )
     succeeded.pop(UNNAMED, None)  # Those runs need have nothing in common.
     groups: dict[tuple[str, ...], FailureGroup] = {}
-    for row in [each for each in recent if each.state in ("failed", "rejected")][:_FAILURES]:
-        run, name = row.run, row.pipeline_name
-        empty = FailureGroup(cause=run.cause, count=0, pipelines=[], runs=[], has_passed=True)
-        group = groups.setdefault(_key_of(run), empty)
+    for row in failed:
+        run, name, line = row.run, row.pipeline_name, lines.get(row.run_id, "")
+        empty = FailureGroup(
+            cause=run.cause, last_line=line, count=0, pipelines=[], runs=[], has_passed=True
+        )
+        group = groups.setdefault((*_key_of(run), _VARYING.sub("#", line)), empty)
         group.count += 1
         group.has_passed &= name in succeeded and succeeded[name] > row.started_at
         group.runs += [run] if len(group.runs) < _RUNS_OF_A_CAUSE else []

@@ -31,6 +31,7 @@ from refloat.protocol.internal import Compilation, CompileRequest
 from refloat.protocol.pipelines import PipelineRequest
 from refloat.runs.models import Run
 from refloat_gateway.acting import CallersTransport
+from refloat_gateway.last_lines import LastLines
 
 RunAttempts: TypeAlias = Callable[[str, BackendName], Awaitable[None]]
 HasExecutor: TypeAlias = Callable[[str, BackendName], bool]
@@ -55,6 +56,7 @@ class Shared:
     """
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the gateway begins to shut down. It ends the event streams."""
+    last_lines: LastLines = field(default_factory=LastLines)
     may_fire: Callable[[], bool] = lambda: True
     """Whether a triggers service that answers also fires. That of `refloat ui` does not."""
     has_executor: HasExecutor | None = None

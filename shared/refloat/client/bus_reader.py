@@ -22,6 +22,7 @@ from refloat.client import comparing, tracing_back
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.client.following import RunFollower
 from refloat.client.open_run import OpenRun
+from refloat.client.past import Past, last_with, outputs_at
 from refloat.client.reading import EXPLAINED, Explanation
 from refloat.client.whole_runs import WholeRuns
 from refloat.common import limits
@@ -167,14 +168,10 @@ class BusReader:
 
         return await self._ask(run_id, answer)
 
-    async def last_outputs(self, run_id: str) -> dict[str, Json]:
-        """The outputs that a run had when it last ended, even if it has been resumed since."""
-        for event in reversed(await self.events_of(run_id, None)):
-            if isinstance(event, events.RunSucceeded):
-                return event.outputs
-            if isinstance(event, events.Ending) and event.has_evaluated:
-                return event.outputs_so_far
-        return {}
+    async def last_outputs(self, run_id: str, labels: dict[str, str]) -> dict[str, Json]:
+        """The outputs of a run when it last ended with these labels, whatever has come since."""
+        end = last_with(labels, (await Past.of(self, run_id)).endings)
+        return outputs_at(end) if end else {}
 
     async def lineage(self, run_id: str, node_id: str | None, output: str) -> Lineage:
         return await tracing_back.lineage_of(self, run_id, node_id, output)

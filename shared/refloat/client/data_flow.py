@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Final, NamedTuple, TypeAlias
 
-from refloat.client.past import EventReader, Past
+from refloat.client.past import EventReader, Past, last_with, outputs_at
 from refloat.common.errors import Refused
 from refloat.plan.model import Call, Loop, NodeSpec, Search
 from refloat.plan.terms import Address, Apply, Cel, Read, Term, addresses, children
@@ -185,7 +185,8 @@ class DataFlow:
                     e for e, p in past.plans if p.previous.get(name) == past.plan.previous[name]
                 )
                 read = _outputs_read(reading.term, ["previous", name])
-                found += await self._of_run(earlier["run_id"], next(plans).time, read)
+                labels = past.plan.previous[name].labels
+                found += await self._of_run(earlier["run_id"], next(plans).time, read, labels)
         return found
 
     async def _of_trigger(self, past: Past, name: str) -> Sources:
@@ -201,19 +202,20 @@ class DataFlow:
             reads_outputs = any(a[2:] in ((), ("outputs",)) and "run" in a for a in addresses(term))
             if each.kind == "run" and source_name in (None, each.source) and reads_outputs:
                 read = _outputs_read(term, ["trigger", "run"])
-                return await self._of_run(trigger.source, trigger.time, read)
+                return await self._of_run(trigger.source, trigger.time, read, {})
         return []
 
-    async def _of_run(self, run_id: str, time: datetime, read: list[str]) -> Sources:
+    async def _of_run(
+        self, run_id: str, time: datetime, read: list[str], labels: dict[str, str]
+    ) -> Sources:
         """The sources of those outputs of another run that are `read`, as they were at `time`."""
         past = await self.run(run_id)
-        ends = past.endings if past else []
         # A new run may have the id of the one that is meant.
-        if not (past and (ends := [each for each in ends if each.time <= time])):
+        ends = [each for each in past.endings if each.time <= time] if past else []
+        if not (past and (end := last_with(labels, ends))):
             self._note(f"run {run_id} has been deleted, so what it used is not known")
             return [Found(Source(run_id=run_id), None)]
-        end = ends[-1]
-        outputs = end.outputs if isinstance(end, events.RunSucceeded) else end.outputs_so_far
+        outputs = outputs_at(end)
         names = read if read and outputs.keys() >= set(read) else outputs
         found = [await self.of_run_output(past.at(end), name) for name in names]
         return [each for sources in found for each in sources]

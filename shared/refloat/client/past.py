@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeVar
 
 from refloat.client.reading import Reader
+from refloat.common.model import Json
 from refloat.plan.model import Call, Graph, NodeSpec, Plan
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, RunSubmitted
@@ -98,3 +99,13 @@ class Past:
             await self.last(internal.GraphCompiled, n) for n in (node_id, *ancestors(node_id))
         ]
         return {each.node_id: each.plan for each in compiled if each and each.plan}
+
+
+def last_with(labels: dict[str, str], endings: list[events.Ending]) -> events.Ending | None:
+    """The last ending that gave the run these labels, or the last of all if none did."""
+    having = [each for each in endings if labels.items() <= (each.labels or {}).items()]
+    return next(reversed(having or endings), None)
+
+
+def outputs_at(end: events.Ending) -> dict[str, Json]:
+    return end.outputs if isinstance(end, events.RunSucceeded) else end.outputs_so_far

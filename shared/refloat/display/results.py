@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from refloat.common.model import Json
-from refloat.common.values import is_artifact
+from refloat.common.values import is_artifact, shown
 from refloat.display.reports import short_value
 from refloat.display.text import elapsed, new_table, one_line, plain, state
 from refloat.protocol.attempt_names import content_digests_in
@@ -55,9 +55,15 @@ def comparison_table(compared: Comparison) -> Table:
         if rows:
             table.add_row(plain(title if different else f"{title}: the same", "bold"))
         for row in different:
-            cells = ("-" if each is None else short_value(each) for each in row.values)
-            table.add_row(plain(f"  {row.name}"), *map(plain, cells))
+            table.add_row(plain(f"  {row.name}"), *map(plain, _told_apart(row.values)))
     return table
+
+
+def _told_apart(values: list[Json]) -> list[str]:
+    """Short texts, unless two values that differ would then look the same."""
+    whole = ["-" if each is None else shown(each) for each in values]
+    short = ["-" if each is None else short_value(each) for each in values]
+    return short if len(set(short)) == len(set(whole)) else [one_line(e, 600) for e in whole]
 
 
 def diffs(compared: Comparison) -> Iterator[Text]:

@@ -10,7 +10,7 @@ from typing import Final
 
 from refloat.common import limits
 from refloat.common.model import Json, Model
-from refloat.common.values import artifacts_in, brief, is_artifact
+from refloat.common.values import artifacts_in, brief, is_artifact, to_text
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.events import Dependency, RunSubmitted
@@ -98,7 +98,17 @@ def _rows(columns: list[Mapping[str, Json]]) -> list[Difference]:
         values = [column.get(name) for column in columns]
         # They are compared as text, because in Python true is equal to 1.
         differs = len({json.dumps(each, sort_keys=True) for each in values}) > 1
-        rows.append(Difference(name=name, values=list(map(brief, values)), differs=differs))
+        shown = list(map(brief, values))
+        if differs and any(
+            short != whole and isinstance(short, str)
+            for short, whole in zip(shown, values, strict=True)
+        ):
+            # They may differ only in what has been cut.
+            shown = [
+                None if v is None else f"({digest(v)[:_DIGITS]}) {to_text(brief(v))}"
+                for v in values
+            ]
+        rows.append(Difference(name=name, values=shown, differs=differs))
     return rows
 
 

@@ -48,6 +48,10 @@ class Row:
         self.labelled_at = _time(fields.get("labelled_at"))
 
     @property
+    def past_labels(self) -> list[tuple[datetime, dict[str, str]]]:
+        return self.run.past_labels if b'"past_labels":[[' in self.data else []
+
+    @property
     def run(self) -> ListedRun:
         return ListedRun.model_validate_json(self.data)
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Final, Literal, TypeAlias
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from refloat.common.errors import Refused
 from refloat.common.model import Json, Model
@@ -160,6 +161,8 @@ class ListedRun(RunSummary):
     """Why it failed, or the first problem for which it was rejected. Its texts may be cut."""
     labelled_at: datetime | None = None
     """When it last ended with other labels than it had before."""
+    past_labels: SkipJsonSchema[list[tuple[datetime, dict[str, str]]]] = Field(default_factory=list)
+    """The last few sets of labels that a retry has replaced, each with its `labelled_at`."""
 
 
 class Run(RunSummary):

@@ -1,12 +1,16 @@
 """Keeps a run's summary up to date with its events. The scheduler and all readers share this."""
 
+import json
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Final
 
 from pydantic_core import to_json
 
 from refloat.common import limits
 from refloat.common.model import Json
+from refloat.expressions.python_values import is_pickle
 from refloat.protocol import events
 from refloat.protocol.events import Cause, Event, Metrics, NodeEvent
 from refloat.runs.models import ListedRun, RunStateName, RunSummary
@@ -21,6 +25,7 @@ _APPROVALS: Final = {"GateReached": 1, "GateClosed": -1}
 _PARAM_BYTES: Final = 500
 _PARAMS_BYTES: Final = 4 * limits.KIB
 _TEXT_CHARS: Final = 400
+_PAST_LABELS: Final = 10
 
 
 def summarise(run: RunSummary, event: Event) -> None:
@@ -55,7 +60,9 @@ def summarise(run: RunSummary, event: Event) -> None:
                 run.pipeline, run.git = revised.pipeline, revised.git
         case events.Ending():
             outputs = event.outputs if isinstance(event, events.RunSucceeded) else {}
-            run.metrics = first_metrics(numbers_in(outputs) | event.metrics)
+            run.metrics = first_metrics(
+                numbers_in(outputs) | pickled_numbers(outputs) | event.metrics
+            )
             run.labels = run.labels if event.labels is None else event.labels
         case events.RunRejected():
             run.name = event.name
@@ -71,6 +78,23 @@ def numbers_in(values: Mapping[str, Json]) -> Metrics:
         for name, value in values.items()
         if type(value) in (int, float) and abs(value) < 1e308
     }
+
+
+def pickled_numbers(outputs: Mapping[str, Json]) -> Metrics:
+    """The outputs that are numbers of NumPy and the like, and the floats in a pickled result.
+
+    One such number, or one NaN, is enough for the whole dict that a step returns to be pickled.
+    """
+    outlines = {n: v["metadata"].get("outline") for n, v in outputs.items() if is_pickle(v)}
+    found: Metrics = {}
+    # A task may write any metadata, and a secret in it may have been masked.
+    with suppress(AttributeError, TypeError, ValueError):
+        parts = (outlines.get("result") or {}).get("item", {})
+        for name, part in ({str(json.loads(k)): v for k, v in parts.items()} | outlines).items():
+            if "number" in part or type(part.get("value")) is float:
+                number = float(part.get("number", part.get("value")))
+                found[name] = number if math.isfinite(number) else None
+    return found
 
 
 def first_metrics(metrics: Metrics) -> Metrics:
@@ -93,6 +117,8 @@ def _add_to_listing(run: ListedRun, event: Event) -> None:
             cause = Cause(verdict="fatal", rule="rejected", message=message, advice=first.fix)
             run.cause = _shortened(cause)
     if isinstance(event, events.Ending) and event.labels not in (None, run.labels):
+        if run.labelled_at:
+            run.past_labels = [*run.past_labels, (run.labelled_at, run.labels)][-_PAST_LABELS:]
         run.labelled_at = event.time
 
 

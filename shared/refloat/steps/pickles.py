@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import sys
+from contextlib import suppress
 
 from refloat.steps.errors import is_users, type_name
 from refloat.steps.plain import NotPlain, artifact, is_path, keep, plain
@@ -176,6 +177,10 @@ def _outline(value: Any, room: list[int], depth: int = 0) -> dict[str, Any]:
             outline["length"] = len(value)
     except Exception:  # An array with no dimensions has `__len__`, and raises.
         pass
+    kind = type(value)
+    if hasattr(kind, "__float__") and "length" not in outline and "bool" not in kind.__name__:
+        with suppress(Exception):  # A complex number has `__float__`, and raises.
+            outline["number"] = repr(float(value))
     if depth and outline.get("length", 0) <= _OUTLINED_PARTS:
         try:
             if (size := len(json.dumps(copy := plain(value)))) <= room[0]:

@@ -5,7 +5,8 @@ plain lists and dicts. Anything else is pickled into one artifact, whose metadat
 
 - `python`: the name of the value's type. It is what marks a pickle.
 - `outline`: its length, and those of its parts that are small and plain. With these the scheduler
-  can loop over the value and select from it. See expressions/python_values.py.
+  can loop over the value and select from it. See expressions/python_values.py. A number that
+  is not plain, such as one of NumPy or NaN, has its text in `number`, and can so be a metric.
 - `select`: what the reader must still select from the value, once it has unpickled it.
 - `code`: a digest of the code behind the user's own classes and functions in it. A pickle only
   names those, so without this an edit to a method would leave the steps that call it stale.

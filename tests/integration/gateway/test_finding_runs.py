@@ -102,15 +102,16 @@ async def test_the_front_page_groups_failures_and_leads_to_an_approval(page, ref
     await refloat.run("tasks: {t: {sleep: 0s}}")
     await page.get_by_role("link", name="Home").click()
     await expect(page.get_by_text("Nothing needs you.")).to_be_visible()
-    for command in ("false", "false", "no-such-program"):
-        await refloat.run({"name": MARKUP, "tasks": {"t": {"command": [command]}}})
+    for said in ("no row 17", "no row 4", MARKUP):
+        failing = {"command": ["sh", "-c", 'echo "$0"; exit 1', said]}
+        await refloat.run({"name": MARKUP, "tasks": {"t": failing}})
     naps = {"for_each": "${{ range(201) }}", "sleep": "1h"}
     asking = await refloat.submit({"tasks": {"nap": naps, "ask": {"approval": MARKUP}}})
     await refloat.until(asking, "GateReached", node_id="ask")
     await page.reload()
     causes = page.get_by_role("region", name="Causes of failure").get_by_role("listitem")
-    await expect(causes.filter(has_text="exited with code 1")).to_contain_text("2 runs")
-    await expect(causes.filter(has_text="no-such-program")).to_contain_text("1 run")
+    await expect(causes.filter(has_text="no row 4")).to_contain_text("2 runs")
+    await expect(causes.filter(has_not_text="no row")).to_contain_text("1 run")
     await page.get_by_role("link", name=f"Answer ask of {asking}").click()
     await page.get_by_role("button", name="Approve").press("Enter")
     await expect(page.get_by_role("alert")).to_contain_text("Give your name")
@@ -118,3 +119,4 @@ async def test_the_front_page_groups_failures_and_leads_to_an_approval(page, ref
     await page.get_by_label("Your name").fill("reviewer")
     await page.get_by_role("button", name="Approve").click()
     await refloat.until(asking, "NodeFinished", node_id="ask", state="succeeded")
+    await expect(page.get_by_role("complementary", name="Node")).to_be_focused()

@@ -1,6 +1,5 @@
 """A run's page says only what is so, and leads to all that the run has."""
 
-import asyncio
 import json
 import re
 import signal
@@ -9,7 +8,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.support.browser import MARKUP, drawn, save, visit
-from tests.support.pipelines import HOLD, held_pids, write
+from tests.support.pipelines import HOLD, write
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -22,7 +21,7 @@ def state_of(page):
 async def test_a_run_that_nothing_is_running_says_so_and_goes_on(cli, browser_page):
     page, path = browser_page, write(cli.folder, "tasks: {t: {script: 'HOLD'}}")
     running = cli.start("run", path, "--id", "left")
-    await asyncio.to_thread(held_pids, cli.folder)
+    await eventually(lambda: "t started" in running.out)
     running.signal(signal.SIGKILL)
     ui = cli.start("ui", "--no-browser")
     await eventually(lambda: "Ctrl-C" in ui.out)

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tarfile
+from datetime import date
 
 import pytest
 from playwright.async_api import expect
@@ -63,7 +64,7 @@ async def test_each_kind_of_output_is_shown_and_html_reaches_nothing(page, reflo
     await expect(notes.get_by_role("img")).to_have_js_property("naturalWidth", 40)
     await expect(notes.get_by_role("link")).to_have_count(0)
     await expect(shown.get_by_role("table", name="tabs.tsv").locator("td")).to_have_text(
-        ["1,5", "2"]
+        ["1,5", "2", '"Big" one', "3"]
     )
     await expect(shown.get_by_role("alert")).to_contain_text("row 2 has a stray quote")
     await shown.get_by_role("link", name=TRACKER).scroll_into_view_if_needed()
@@ -221,3 +222,19 @@ async def test_metadata_that_is_shaped_like_an_element_or_a_pickle_stays_data(pa
     await expect(panel).to_contain_text('"props":{"src":"x"}} a pickled list')
     await expect(panel.locator(".tiles")).to_have_text("auc0.5")
     await page.unroute_all(behavior="ignoreErrors")
+
+
+async def test_a_parquet_file_is_shown_as_it_was_written(page, refloat):
+    import pyarrow.parquet
+
+    columns = {
+        "day": [date(2020, 1, 2)],
+        "share": pyarrow.array([0.1], pyarrow.float32()),
+        "ids": [[2**53 + 1]],
+    }
+    path = refloat.folder / "rows.parquet"
+    pyarrow.parquet.write_table(pyarrow.table(columns), path, compression="zstd")
+    task = {"script": f'cp {path} "$REFLOAT_OUTPUTS"', "outputs": {path.name: "path"}}
+    await visit(page, f"runs/{(await refloat.run({'tasks': {'t': task}})).run_id}?tab=results")
+    cells = page.get_by_role("table", name=path.name).locator("td")
+    await expect(cells).to_have_text(["2020-01-02", "0.1", f"[{2**53 + 1}]"])

@@ -55,6 +55,12 @@ async def test_each_run_is_held_against_the_last_that_published(refloat, client,
     assert await refloat.log("broke", "old") == "model 0.6\n"
     assert await train("later", 0.75) == ("succeeded", "false", "best")
 
+    # The retry publishes nothing, so what the run published before is still the best.
+    await client.retry("best", params={"auc": 0.1})
+    assert outcome(await refloat.wait("best")) == ("succeeded", "false", "broke")
+    assert await train("last", 0.78) == ("succeeded", "false", "best")
+    assert await refloat.log("last", "old") == "model 0.8\n"
+
     given = await refloat.run(CHAMPION, labels={"published": "true"})
     assert (given.state, given.name) == ("rejected", "train")
 

@@ -28,6 +28,7 @@ def last_values(folder, text):
         ("@ a=1 b=1\n@ a=nan b=-inf\n", {"a": None, "b": None}, ""),
         ("@ loss=1\n@ loss=tensor(2)\n", {"loss": None}, "not name=number"),
         ("@ loss=1\n@ val loss=2\n", {"loss": None}, "not name=number"),
+        ("@ loss=1 acc=2 (best)\n", {"loss": 1, "acc": 2}, "not name=number"),
         ("+ echo '@ a=1'\n@ a=1\n++ echo '@ a=2'\n", {"a": 1}, ""),
         (f"+ fit\n{'#' * 200}@ a=1\n", {"a": 1}, ""),
         (f"@ a=1 b=1\n{GAP}@ b=2\n", {"b": 2}, "gap"),

@@ -118,10 +118,15 @@ def _marked(text: bytes) -> Iterator[list[str]]:
 
 def _values(words: list[str]) -> Metrics:
     """A value that cannot be read is None, so that an earlier one does not pass for the last."""
-    # With a stray word, as in `val loss=1`, nothing tells which name a number belongs to.
-    is_clear = all("=" in word for word in words)
-    pairs = ((word.partition("=")[0], _pair(word)) for word in words if "=" in word)
-    return {name: _finite(pair[1]) if pair and is_clear else None for name, pair in pairs if name}
+    found: Metrics = {}
+    is_clear = True
+    for word in words:
+        name, equals, _ = word.partition("=")
+        # After a stray word, as in `val loss=1`, nothing tells which name a number belongs to.
+        is_clear &= bool(equals)
+        if name and equals:
+            found[name] = _finite(pair[1]) if is_clear and (pair := _pair(word)) else None
+    return found
 
 
 def _pair(word: str) -> tuple[str, float] | None:

@@ -1,6 +1,7 @@
 // The dashboard's entry point: the header, and the choice of page. Read this file first, and then
 // core/hooks.js and run/run.js.
 import { call, connection, isUnanswered, setLost } from "./core/api.js";
+import { keepFocus } from "./core/focus.js";
 import { useClock, useLoaded } from "./core/hooks.js";
 import { paths } from "./core/paths.js";
 import { current, go } from "./core/route.js";
@@ -72,14 +73,8 @@ function App() {
   const section = page === "compare" ? "runs" : Object.hasOwn(SECTIONS, page) ? page : "";
   document.title = `${(section === page && id) || (page === "compare" ? "Compare" : SECTIONS[section])} · Refloat`;
 
-  // If the link that was followed is gone, the keyboard goes on from the page's start.
   const main = useRef(/** @type {HTMLElement | null} */ (null));
   const toMain = () => main.current?.focus({ preventScroll: true });
-  const isFirst = useRef(true);
-  useEffect(() => {
-    if (!isFirst.current && document.activeElement === document.body) toMain();
-    isFirst.current = false;
-  }, [location.hash]);
   return html`
     <button class="skip" onClick=${toMain}>Skip to the page</button>
     <header class="top">
@@ -124,4 +119,5 @@ function Root() {
 
 await finishSignIn();
 keepScrollPositions();
+keepFocus();
 render(html`<${Root} />`, document.body);

@@ -12,7 +12,7 @@ from refloat.plan.model import Graph
 from refloat.plan.terms import ABSENT, Term, addresses, evaluate
 from refloat.protocol import events
 from refloat.protocol.events import Cause, Ending, Metrics
-from refloat.runs.summaries import first_metrics
+from refloat.runs.summaries import first_metrics, pickled_numbers
 from refloat_scheduler.core.scopes import top_scope
 from refloat_scheduler.core.state import Frame, NodeState, RunState
 
@@ -124,8 +124,9 @@ def _measured_nodes(top: Frame) -> Iterator[NodeState]:
             yield from _measured_nodes(node.inner)
 
 
-def _floats(outputs: dict[str, Json]) -> Iterator[tuple[str, float]]:
+def _floats(outputs: dict[str, Json]) -> Iterator[tuple[str, float | None]]:
     """A Python step has one output, so the entries of a small dict that it returns count too."""
     result = outputs.get("result")
     inside = result if isinstance(result, dict) and len(result) <= limits.METRICS else {}
-    return ((name, value) for name, value in (inside | outputs).items() if type(value) is float)
+    yield from ((name, value) for name, value in (inside | outputs).items() if type(value) is float)
+    yield from pickled_numbers(outputs).items()

@@ -35,6 +35,10 @@ function OneField({ field, typed, fault, onType }) {
     event.target.form.requestSubmit();
   }
   const id = `param-${field.name}`;
+  function reset() {
+    document.getElementById(id)?.focus();
+    onType(undefined);
+  }
   const shared = {
     id,
     class: typed === undefined ? "" : "edited",
@@ -43,7 +47,9 @@ function OneField({ field, typed, fault, onType }) {
   };
   const placeholder = !isUnset ? "empty" : field.required ? "required" : "not set";
   return html`
-    <div class="name"><label for=${id}><code>${field.name}</code></label> <small>${field.type}</small></div>
+    <div class="name"><label for=${id}><code>${field.name}</code></label> <small>
+      ${field.type} ${typed !== undefined && html`<button type="button" class="link" aria-label="Reset ${field.name}" onClick=${reset}>Reset</button>`}
+    </small></div>
     <div>
       ${
         field.choices.length > 0
@@ -56,7 +62,6 @@ function OneField({ field, typed, fault, onType }) {
         ${fault && html`<p class="misfit"><${Prose} text=${`${sentence(fault.message)}. ${fault.fix}`} /></p>`}
         <small>
           <span>${field.description} ${text.includes("\r") && "Its carriage returns are kept."}</span>
-          ${typed !== undefined && html`<button type="button" class="link" aria-label="Reset ${field.name}" onClick=${() => onType(undefined)}>Reset</button>`}
         </small>
       </div>
     </div>`;

@@ -69,8 +69,12 @@ function Content({ path, name, bytes, kind, resolve }) {
   if (data.text?.includes("\0"))
     return html`<p class="muted">It is not text. Download it, or choose another way to show it.</p>`;
   const View = { image: Picture, table: Table, Parquet: Table, Markdown, HTML: Report }[kind];
-  if (View) return html`<${View} name=${name} isWhole=${isWhole} resolve=${resolve} ...${data} />`;
-  return html`<pre class="log" tabindex="0" aria-label=${name}><${Linked} text=${withoutTerminalCodes(data.text)} /></pre>
+  // The last character of a file's start may have been cut in two.
+  const encoding =
+    data.text?.slice(0, -1).includes("\ufffd") &&
+    html`<p class="muted">Some of it is not UTF-8, and is shown as \ufffd. Save it as UTF-8.</p>`;
+  if (View) return html`${encoding}<${View} name=${name} isWhole=${isWhole} resolve=${resolve} ...${data} />`;
+  return html`${encoding}<pre class="log" tabindex="0" aria-label=${name}><${Linked} text=${withoutTerminalCodes(data.text)} /></pre>
     ${!isWhole && html`<p class="footnote">The first ${size(most)}</p>`}`;
 }
 

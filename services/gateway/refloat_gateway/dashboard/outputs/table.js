@@ -12,7 +12,12 @@ const COLUMNS = 50;
 /** @returns {Promise<Rows>} */
 async function fromText(text, isWhole, name) {
   const { Papa } = await import("../vendor/formats.js");
-  const { data, errors } = Papa.parse(text, { skipEmptyLines: true, delimiter: /\.tsv$/i.test(name) ? "\t" : "" });
+  const isTabbed = /\.tsv$/i.test(name);
+  const parse = (quoteChar) => Papa.parse(text, { skipEmptyLines: true, delimiter: isTabbed ? "\t" : "", quoteChar });
+  const quoted = parse('"');
+  // Some programs quote the cells of a TSV file, and for others a quote is a character like any other.
+  const { data, errors } =
+    isTabbed && quoted.errors.some(({ code }) => code === "InvalidQuotes") ? parse("\0") : quoted;
   const [header = [], ...rows] = /** @type {string[][]} */ (data);
   // The last row of a file's start may end in the middle of a number, or of a quoted cell.
   const fault = errors.find(({ type, row }) => type === "Quotes" && (isWhole || row !== rows.length));
@@ -28,26 +33,39 @@ function refuse(message) {
 
 /** @returns {Promise<Rows>} */
 async function fromParquet(blob) {
-  const { parquetMetadata, parquetReadObjects } = await import("../vendor/formats.js");
+  const { parquetMetadata, parquetReadObjects, unzstd } = await import("../vendor/formats.js");
   const file = await blob.arrayBuffer();
   try {
-    const records = await parquetReadObjects({ file, rowEnd: ROWS });
+    const metadata = parquetMetadata(file);
+    const records = await parquetReadObjects({
+      file,
+      metadata,
+      rowEnd: ROWS,
+      compressors: { ZSTD: (bytes) => unzstd(bytes) },
+    });
     const header = Object.keys(records[0] ?? {});
-    return {
-      header,
-      rows: records.map((record) => header.map((name) => record[name])),
-      total: Number(parquetMetadata(file).num_rows),
-    };
+    const columns = header.map((name) => metadata.schema.find((each) => each.name === name));
+    const rows = records.map((record) => header.map((name, n) => asStored(record[name], columns[n])));
+    return { header, rows, total: Number(metadata.num_rows) };
   } catch (error) {
     return refuse(`It cannot be read as Parquet here (${error.message}). Download it.`);
   }
+}
+
+/** JavaScript has neither a date without a time nor a float of 32 bits, and would add digits. */
+function asStored(value, column) {
+  if (column?.converted_type === "DATE" && value instanceof Date) return value.toISOString().slice(0, 10);
+  if (column?.type !== "FLOAT" || typeof value !== "number") return value;
+  return [6, 7, 8, 9].map((digits) => +value.toPrecision(digits)).find((each) => Math.fround(each) === value) ?? value;
 }
 
 function cell(value) {
   if (value instanceof Date) return value.toISOString();
   const isNested = typeof value === "object" && value !== null;
   return cut(
-    isNested ? JSON.stringify(value, (_, part) => (typeof part === "bigint" ? `${part}` : part)) : `${value ?? ""}`,
+    isNested
+      ? JSON.stringify(value, (_, part) => (typeof part === "bigint" ? JSON.rawJSON(`${part}`) : part))
+      : `${value ?? ""}`,
     200,
   );
 }

@@ -27,7 +27,7 @@ function Cell({ value, first, isMetric }) {
   // Only a metric is rounded. Two parameters that differ must not look the same.
   const text = isArtifact(value) ? inBrief(value) : isMetric ? inBrief(toNumber(value) ?? value) : asText(value);
   return html`<td class=${isChanged ? "changed" : ""} title=${asText(value)}>
-    <code>${cut(text, 300)}</code>${isMetric && Boolean(change) && html` <small>${change > 0 ? "+" : "−"}${+Math.abs(change).toPrecision(3)}</small>`}
+    <code>${cut(text, 600)}</code>${isMetric && Boolean(change) && html` <small>${change > 0 ? "+" : "−"}${+Math.abs(change).toPrecision(3)}</small>`}
   </td>`;
 }
 

@@ -81,7 +81,7 @@ export function Filters({ query, isOfOnePipeline }) {
       <${SearchBox} value=${query.search} placeholder="Search by id or name" />
       <${StateFilter} states=${STATES} chosen=${query.state} reset=${{ offset: null }} />
     </div>
-    <div class="filters" role="group" aria-label="Filters">
+    <div class="filters" tabindex="-1" role="group" aria-label="Filters">
       ${!isOfOnePipeline && html`<${Choice} label="Pipeline" name="name" chosen=${query.name} choices=${choices?.names} />`}
       ${(isTeam() || query.by || (choices?.submitters.length ?? 0) > 1) && html`<${Choice} label="Submitter" name="by" chosen=${query.by} choices=${choices?.submitters} />`}
       <${LabelFilter} choices=${choices?.labels} />

@@ -6,7 +6,7 @@ import { paths } from "../core/paths.js";
 import { changed, link, runLink, swap } from "../core/route.js";
 import { isTeam, session } from "../core/session.js";
 import { BriefTime, LoadFault, Prose, State } from "../parts/basics.js";
-import { Advice, LastLines } from "../run/node.js";
+import { Advice } from "../run/node.js";
 import { html } from "../vendor/libraries.js";
 import { RunTable } from "./run_table.js";
 import { NoRunsYet } from "./runs.js";
@@ -42,13 +42,14 @@ const Approval = ({
 </li>`;
 
 /** @param {{ group: Api["FailureGroup"] }} props */
-function Failures({ group: { cause, count: runCount, pipelines, runs, has_passed } }) {
+function Failures({ group: { cause, last_line, count: runCount, pipelines, runs, has_passed } }) {
   const [latest] = runs;
   const names = pipelines.slice(0, 3).join(", ") + (pipelines.length > 3 ? ` and ${pipelines.length - 3} more` : "");
   return html`<li class=${has_passed ? "" : "failed"}>
     <div>
       <b>${cause?.node_id && `${cause.node_id}: `}${cause ? withoutTerminalCodes(cause.message) : "The cause is on the run's page"}</b>
-      ${cause && !has_passed && html`<${LastLines} run=${latest} count=${1} /><p><${Advice} text=${cause.advice} runId=${latest.run_id} nodeId=${cause.node_id} /></p>`}
+      ${last_line && html`<pre>${withoutTerminalCodes(last_line)}</pre>`}
+      ${cause && !has_passed && html`<p><${Advice} text=${cause.advice} runId=${latest.run_id} nodeId=${cause.node_id} /></p>`}
       <p class="facts">
         ${names && html`<span>${names}</span>`}${cause && html`<span>${cause.verdict}, <code>${cause.rule}</code></span>`}<span>last <${BriefTime} at=${latest.finished_at} /></span>
         ${has_passed && html`<${State} state="succeeded" label="a later run succeeded" />`}

@@ -1,6 +1,6 @@
 // The side panel for one node: its state, attempts, log, metrics, inputs, outputs and manifest.
 import { allNumbers } from "../core/api.js";
-import { count, sentence, took, withoutTerminalCodes } from "../core/format.js";
+import { count, sentence, took } from "../core/format.js";
 import { useClock, useData, useFocusReturn } from "../core/hooks.js";
 import { paths, runPath } from "../core/paths.js";
 import { changed, go, opening, runLink, swap } from "../core/route.js";
@@ -20,17 +20,6 @@ const INSIDE = 20;
 /** A verdict's advice, with the run and the node in place of the words that stand for them. */
 export const Advice = ({ text, runId, nodeId }) =>
   html`<${Prose} text=${nodeId ? text.replace("RUN NODE", () => `${runId} ${/^[\w/-]+$/.test(nodeId) ? nodeId : `'${nodeId}'`}`) : text} />`;
-
-/**
- * The end of the log of the attempt that failed a run.
- * @param {{ run: Api["ListedRun"] | Api["RunOverview"], count: number }} props
- */
-export function LastLines({ run, count }) {
-  const nodeId = run.cause?.node_id;
-  const { data: node } = useData(nodeId ? paths.node(run.run_id, nodeId) : null, run.epoch);
-  const lines = withoutTerminalCodes(node?.attempts.at(-1)?.facts?.log_tail ?? "").trimEnd();
-  return lines && html`<pre>${lines.split("\n").slice(-count).join("\n")}</pre>`;
-}
 
 function Manifest({ path, tick }) {
   const { data, error } = useData(path, tick, { exact: allNumbers });

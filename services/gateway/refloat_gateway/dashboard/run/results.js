@@ -41,7 +41,7 @@ const mayHaveCurves = (node) => node.state === "running" || node.trial || Object
 function NodeCard({ run, node }) {
   const [element, isSeen] = useSeen();
   const [others, last] = [undeclared(node), node.attempts.at(-1)];
-  return html`<section class="card result" ref=${element} aria-label=${node.id}>
+  return html`<section class="card result" tabindex="-1" ref=${element} aria-label=${node.id}>
     <div class="heading"><h2><a href=${opening(node.id)}>${node.id}</a></h2><${NodeState} node=${node} /><span class="muted"><${Remark} node=${node} /></span></div>
     ${
       isSeen &&

@@ -25,7 +25,7 @@ import { Confirm } from "../parts/dialogs.js";
 import { html, useEffect, useState } from "../vendor/libraries.js";
 import { Graph } from "./graph.js";
 import { Lineage } from "./lineage.js";
-import { Advice, LastLines, NodePanel } from "./node.js";
+import { Advice, NodePanel } from "./node.js";
 import { IsInterrupted } from "./node_state.js";
 import { Results } from "./results.js";
 import { Timeline } from "./timeline.js";
@@ -33,9 +33,11 @@ import { Trials } from "./trials.js";
 
 /** @param {{ run: Api["RunOverview"], cause: Api["Cause"] }} props */
 function Cause({ run, cause }) {
+  const { data: node } = useData(cause.node_id ? paths.node(run.run_id, cause.node_id) : null, run.epoch);
+  const tail = withoutTerminalCodes(node?.attempts.at(-1)?.facts?.log_tail ?? "").trimEnd();
   return html`<section class="banner failed" aria-label="Root cause">
     <h2>${cause.node_id && html`<a href=${runLink(run.run_id, cause.node_id)}>${cause.node_id}</a>: `}${withoutTerminalCodes(cause.message)}</h2>
-    <${LastLines} run=${run} count=${6} />
+    ${tail && html`<pre>${tail.split("\n").slice(-6).join("\n")}</pre>`}
     <p><b>Fix:</b> <${Advice} text=${cause.advice} runId=${run.run_id} nodeId=${cause.node_id} /></p>
     <p class="muted">Verdict ${cause.verdict}, by the rule <code>${cause.rule}</code></p>
   </section>`;
