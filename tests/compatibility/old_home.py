@@ -189,6 +189,11 @@ def read_home(cli, runs):
     for (run, *words), answer in zip(questions, map(json.loads, expect(cli, *steps)), strict=True):
         is_file = words[0] == "download"
         shown[run][" ".join(words)] = _contents(Path(answer["path"])) if is_file else answer
+        if words == ["download", "make", "parts"]:
+            # As the changelog says, the entries of a `[path]` output now keep their own names.
+            shown[run]["download make parts"] = [
+                line.partition(": ")[2] for line in shown[run]["download make parts"]
+            ]
     return shown
 
 

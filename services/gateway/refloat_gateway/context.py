@@ -56,11 +56,11 @@ class Shared:
     """
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     """Set when the gateway begins to shut down. It ends the event streams."""
-    last_lines: LastLines = field(default_factory=LastLines)
     may_fire: Callable[[], bool] = lambda: True
     """Whether a triggers service that answers also fires. That of `refloat ui` does not."""
     has_executor: HasExecutor | None = None
     """Whether some command runs a run's attempts. Only `refloat ui` sets it."""
+    last_lines: LastLines = field(default_factory=LastLines)
 
     def context_for(self, caller: Identity, project: str) -> "Context":
         reader = self.reader.within(project, is_confined=True)

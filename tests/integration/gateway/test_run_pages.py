@@ -21,7 +21,7 @@ def state_of(page):
 async def test_a_run_that_nothing_is_running_says_so_and_goes_on(cli, browser_page):
     page, path = browser_page, write(cli.folder, "tasks: {t: {script: 'HOLD'}}")
     running = cli.start("run", path, "--id", "left")
-    await eventually(lambda: "t started" in running.out)
+    await eventually(lambda: " t started" in running.out)
     running.signal(signal.SIGKILL)
     ui = cli.start("ui", "--no-browser")
     await eventually(lambda: "Ctrl-C" in ui.out)

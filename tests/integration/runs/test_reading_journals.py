@@ -2,12 +2,12 @@
 
 import pytest
 
-from refloat import RunSummary
 from refloat.bus.journal import Journal
 from refloat.bus.publisher import SequenceConflict
 from refloat.bus.run_index import RunIndex
 from refloat.common.model import utc_now
 from refloat.protocol.events import RunCancelled
+from refloat.runs.models import ListedRun
 
 
 async def commit(journal, uid, *seqs):
@@ -76,7 +76,7 @@ async def test_a_long_list_has_each_run_once_and_the_latest_first(bus, client):
     index, now = RunIndex(bus), utc_now()
     for number in range(500):
         for seq in range(1 + number % 3):
-            await index.put(RunSummary(run_id=f"r{number}", started_at=now, seq=seq))
-    listed = [run.run_id async for _, run in index.latest()]
+            await index.put(ListedRun(run_id=f"r{number}", started_at=now, seq=seq))
+    listed = [row.run_id async for row in index.latest()]
     assert listed == [f"r{number}" for number in reversed(range(500))]
     assert {run.run_id for run in await client.list(3)} == set(listed[:3])

@@ -9,7 +9,7 @@ from refloat.client.asynchronous import RetryOptions
 from refloat.protocol.events import Event, RunCancelRequested, RunRetryRequested, RunSubmitted
 
 SET_BY_THE_CLIENT = {*Event.model_fields, "command_id", "traceparent", "local", "project", "by"}
-FROM_THE_PIPELINE = {"source", "files", "pipelines", "codebase"}
+FROM_THE_PIPELINE = {"source", "files", "pipelines", "codebase", "git"}
 
 
 def options_of(command):

@@ -9,8 +9,9 @@ export function keepScrollPositions() {
   let entry = mark();
   let path = current().path;
   history.scrollRestoration = "manual";
-  addEventListener("scroll", () => positions.set(entry, scrollY), { passive: true });
-  addEventListener("hashchange", () => {
+  // This comes before the next page is drawn, which may scroll. A `hashchange` may come too late.
+  addEventListener("popstate", () => {
+    positions.set(entry, scrollY);
     const isNewPage = path !== current().path;
     [entry, path] = [mark(), current().path];
     const [wanted, mine, deadline] = [positions.get(entry), entry, Date.now() + PATIENCE_MS];
@@ -21,7 +22,6 @@ export function keepScrollPositions() {
     }
     if (wanted !== undefined) setTimeout(restore, 50);
     else if (isNewPage) scrollTo(0, 0);
-    else positions.set(entry, scrollY);
   });
 }
 
