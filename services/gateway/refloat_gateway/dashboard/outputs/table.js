@@ -13,7 +13,8 @@ const COLUMNS = 50;
 async function fromText(text, isWhole, name) {
   const { Papa } = await import("../vendor/formats.js");
   const isTabbed = /\.tsv$/i.test(name);
-  const parse = (quoteChar) => Papa.parse(text, { skipEmptyLines: true, delimiter: isTabbed ? "\t" : "", quoteChar });
+  const lines = text.replace(/\r\n?/g, "\n"); // The parser expects every line to end as the first does.
+  const parse = (quoteChar) => Papa.parse(lines, { skipEmptyLines: true, delimiter: isTabbed ? "\t" : "", quoteChar });
   const quoted = parse('"');
   // Some programs quote the cells of a TSV file, and for others a quote is a character like any other.
   const { data, errors } =
