@@ -58,7 +58,7 @@ class TaskFiles:
 
     def __init__(self, cluster: Cluster, attempt: AttemptContext, pod: Pod) -> None:
         self._cluster, self._attempt, self._pod = cluster, attempt, pod
-        self.checkpoints = Checkpoints(attempt, self._upload_checkpoint)
+        self.checkpoints = Checkpoints(attempt, self._upload_unless_gone)
         self.released = False
         """Whether the drain helper has been allowed to exit. Nothing is saved after that."""
 
@@ -198,6 +198,15 @@ class TaskFiles:
         with suppress(CommandFailed):  # The helper's exit may cut off the command.
             await self._transfer(DRAIN, "collect", self._route.release)
         self.released = True
+
+    async def _upload_unless_gone(self, key: str, last: str) -> str:
+        """An operator may remove the pod before the watch says so. That is no fault of the save."""
+        try:
+            return await self._upload_checkpoint(key, last)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return last
 
     async def _upload_checkpoint(self, key: str, last: str) -> str:
         await self._share()
