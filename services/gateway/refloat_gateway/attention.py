@@ -139,10 +139,11 @@ def _group_failures(
     groups: dict[tuple[str, ...], FailureGroup] = {}
     for row in failed:
         run, name, line = row.run, row.pipeline_name, lines.get(row.run_id, "")
-        empty = FailureGroup(
-            cause=run.cause, last_line=line, count=0, pipelines=[], runs=[], has_passed=True
-        )
-        group = groups.setdefault((*_key_of(run), _VARYING.sub("#", line)), empty)
+        key = (*_key_of(run), _VARYING.sub("#", line))
+        if (group := groups.get(key)) is None:
+            group = groups[key] = FailureGroup(
+                cause=run.cause, last_line=line, count=0, pipelines=[], runs=[], has_passed=True
+            )
         group.count += 1
         group.has_passed &= name in succeeded and succeeded[name] > row.started_at
         group.runs += [run] if len(group.runs) < _RUNS_OF_A_CAUSE else []

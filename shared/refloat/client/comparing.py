@@ -6,6 +6,7 @@ from typing import Final
 
 from refloat.client.past import EventReader, Past
 from refloat.common.errors import Refused
+from refloat.plan.previous import found_runs
 from refloat.protocol.events import AttemptEnded
 from refloat.runs import comparisons
 from refloat.runs.comparisons import MOST_RUNS, Compared, Comparison
@@ -38,9 +39,7 @@ async def _read(reader: EventReader, run_id: str, notes: list[str]) -> Compared:
     return Compared(
         run=run,
         submission=past.submissions[-1],
-        previous={name: each.found for name, each in past.plan.previous.items()}
-        if past.plans
-        else {},
+        previous=found_runs(past.plan.previous) if past.plans else {},
         nodes=page.nodes,
         dependencies=[each for end in ended.values() for each in end.dependencies],
     )

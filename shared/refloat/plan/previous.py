@@ -20,3 +20,8 @@ class Previous(Model):
     @property
     def artifact_uris(self) -> list[str]:
         return [each["uri"] for each in artifacts_in(self.found) if each["uri"]]
+
+
+def found_runs(previous: dict[str, Previous]) -> dict[str, Json]:
+    """What expressions see as `previous`."""
+    return {name: each.found for name, each in previous.items()}

@@ -11,6 +11,7 @@ from typing import Final
 from refloat.common import limits
 from refloat.common.model import Json, Model
 from refloat.common.values import artifacts_in, brief, is_artifact, to_text
+from refloat.expressions.python_values import is_pickle
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.events import Dependency, RunSubmitted
@@ -120,7 +121,7 @@ def _params(run: Run) -> dict[str, Json]:
     """A path is shown as it was given. What it held is in the section about data."""
 
     def as_given(value: Json) -> Json:
-        is_path = is_artifact(value) and "python" not in value["metadata"]
+        is_path = is_artifact(value) and not is_pickle(value)
         return (value.get("source") or value["uri"]) if is_path else value
 
     return {name: as_given(value) for name, value in run.params.items()}

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Set
 from typing import Final
 
 from refloat.common.model import Json
-from refloat.plan.model import Call, Graph, Loop, NodeSpec, Plan, Search
+from refloat.plan.model import Call, Graph, Loop, NodeSpec, Search
+from refloat.plan.previous import found_runs
 from refloat.plan.terms import Term, addresses
 from refloat.protocol.events import Revision
 from refloat_scheduler.core.state import Frame, NodeState, RunState
@@ -31,14 +32,10 @@ def changed_nodes(run: RunState, revision: Revision) -> Iterator[NodeState]:
     """Yield the nodes whose definition or parameters differ, but not those that depend on them."""
     old, new = run.params, revision.params
     changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
-    if run.plan and _found(run.plan) != _found(revision.plan):
+    if run.plan and found_runs(run.plan.previous) != found_runs(revision.plan.previous):
         changed.add(_PREVIOUS)
     if run.root:
         yield from _in_graph(run.root, revision.plan.graphs[revision.plan.entry], changed, revision)
-
-
-def _found(plan: Plan) -> Json:
-    return {name: each.found for name, each in plan.previous.items()}
 
 
 def _in_graph(

@@ -7,6 +7,7 @@ also `item` and `index`.
 from collections import Counter
 
 from refloat.common.model import Json
+from refloat.plan.previous import found_runs
 from refloat_scheduler.core.state import RUN_LIMIT, Frame, NodeState, RunState
 
 
@@ -21,7 +22,7 @@ def top_scope(run: RunState) -> dict[str, Json]:
         "started_at": f"{run.summary.started_at:%Y-%m-%dT%H:%M:%SZ}",
         "scheduled_at": f"{scheduled_at:%Y-%m-%dT%H:%M:%SZ}",
     }
-    previous = {name: each.found for name, each in run.plan.previous.items()}
+    previous = found_runs(run.plan.previous)
     return {"params": run.params, "run": facts, "tasks": {}, "previous": previous}
 
 
