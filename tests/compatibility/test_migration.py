@@ -12,7 +12,7 @@ from refloat.bus.journal import Journal
 from refloat.bus.stored_format import stored_format
 from refloat.bus.streams import provision
 from refloat.config.settings import load_settings
-from refloat.plan.static_inputs import every_node
+from refloat.plan.nesting import every_node
 from refloat.protocol import internal
 from refloat.protocol.events import FORMAT_VERSION
 from refloat_cli.embedded.server import Server

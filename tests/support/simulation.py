@@ -66,7 +66,7 @@ def snapshot(run):
         for node in run.nodes.values()
     }
     agenda = [list(run.ending), list(run.to_stop), list(run.ready), run.unstarted, run.attempting]
-    agenda += [run.waiting, awaited_work(run), list(run.granted), run.pool_users]
+    agenda += [run.waiting, awaited_work(run), list(run.granted), run.pool_users, run.challenge]
     return [run.summary, run.commands, run.halt, run.halt_finals, frame(run.root), nodes, agenda]
 
 

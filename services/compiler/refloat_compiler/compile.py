@@ -19,11 +19,13 @@ from refloat.documents.fields import MAX_PROBLEMS, Place, Problems, TooManyProbl
 from refloat.expressions.budget import Budget
 from refloat.plan.codebase import Codebase
 from refloat.plan.model import UNNAMED, BackendName, Call, Generated, Origin, Plan, Task
-from refloat.plan.static_inputs import every_node, static_nodes
+from refloat.plan.nesting import every_node
+from refloat.plan.static_inputs import static_nodes
 from refloat.protocol.bundles import Files
 from refloat.protocol.internal import Declared
 from refloat.validation.tasks import Validator
 from refloat_compiler.capabilities import CAPABILITIES
+from refloat_compiler.champions import mark_champions
 from refloat_compiler.defaults import apply_defaults
 from refloat_compiler.frontends.common.context import (
     CompileContext,
@@ -147,6 +149,7 @@ def compile_source(
             fit_to_capabilities(plan, context.capabilities, problems)
         if not problems:
             apply_defaults(plan, context.environment.config, context.capabilities)
+            mark_champions(plan)
             compiled.plan = plan
     except yaml_tree.Unreadable as error:
         problems.append(error.problem)

@@ -8,7 +8,7 @@ from refloat.config.defaults import Defaults
 from refloat.config.operator_file import OperatorConfig
 from refloat.plan.gates import Gate
 from refloat.plan.model import Cache, Origin, Plan, Resource, Secret, Task
-from refloat.plan.static_inputs import every_node
+from refloat.plan.nesting import every_node
 from refloat_compiler.capabilities import Capabilities
 from refloat_compiler.frontends.common.manifests import entries_of
 

@@ -14,6 +14,7 @@ import structlog
 from refloat.bus.catalog import Catalog
 from refloat.bus.connection import Malformed
 from refloat.bus.discovery import look_up
+from refloat.client.previous_runs import PreviousRuns
 from refloat.common.errors import Unreachable
 from refloat.common.problems import Problem
 from refloat.config.operator_file import OperatorFile
@@ -35,7 +36,6 @@ from refloat.service.slow_messages import MAX_CONCURRENT
 from refloat_compiler.capabilities import CAPABILITIES
 from refloat_compiler.compile import Compiled, compile_source
 from refloat_compiler.frontends.common.context import CATALOG, CompileEnvironment
-from refloat_compiler.previous_runs import PreviousRuns
 
 log = structlog.get_logger()
 

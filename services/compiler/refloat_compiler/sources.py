@@ -15,7 +15,7 @@ from refloat.documents import yaml_tree
 from refloat.documents.fields import Place, Problems
 from refloat.plan.identity import digest
 from refloat.plan.model import Plan, Resource, Task
-from refloat.plan.static_inputs import every_node
+from refloat.plan.nesting import every_node
 from refloat.plan.terms import ABSENT
 from refloat.protocol.bundles import pack, path_from_main, stored_path
 from refloat_compiler.formats import detect_format

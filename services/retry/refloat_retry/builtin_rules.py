@@ -76,6 +76,8 @@ _REFLOAT: Final = (
     Rule("pool-deadlock", "fatal", "Groups that hold pools wait for each other's",
          "Take all the pools at one level, or in the same order everywhere.",
          reasons="PoolDeadlock"),
+    Rule("previous-outdated", "fatal", "Another run has replaced the champion that this one found",
+         "Retry the run, which compares it with the new champion.", reasons="PreviousOutdated"),
     Rule("invalid-spec", "fatal", "A value known only at run time is not valid, such as `4GB`",
          "Correct the value.", reasons="InvalidSpec"),
     Rule("not-allowed", "fatal", "The operator's file rules out a kind, namespace, account or size",

@@ -14,6 +14,8 @@ from refloat.bus.connection import BUS_ERRORS, Bus
 from refloat.bus.journal import Journal
 from refloat.bus.run_index import RunIndex
 from refloat.bus.snapshots import Snapshots
+from refloat.client.previous_runs import PreviousRuns
+from refloat.common.errors import Unreachable
 from refloat.common.model import utc_now
 from refloat.protocol import internal
 from refloat.protocol.events import RunDeleteRequested
@@ -67,20 +69,24 @@ async def remove_from_bus(bus: Bus, run: RunSummary, *, has_journal: bool = True
         await index.remove(run.run_id, index_end)
 
 
-async def enforce_retention(bus: Bus, retention: float, is_mine: Callable[[str], bool]) -> None:
+async def enforce_retention(
+    bus: Bus, retention: float, is_mine: Callable[[str], bool], previous_runs: PreviousRuns
+) -> None:
     """Keep asking for the deletion of this replica's runs that ended over `retention` seconds ago.
 
     The run index is ordered by last change, so a pass can stop at the first run that ended too
     recently. Each request names the run's epoch, so a run that is resumed meanwhile is not deleted.
+    A champion stays until it has been replaced, or else a worse model would be published next.
     """
     while True:
         limit, asked = utc_now() - timedelta(seconds=retention), 0
-        with suppress(*BUS_ERRORS):
+        with suppress(*BUS_ERRORS, Unreachable):
             async with aclosing(RunIndex(bus).oldest()) as runs:
                 async for run in runs:
                     if asked >= _DELETES_PER_PASS or (run.finished_at and run.finished_at > limit):
                         break
-                    if run.finished_at and is_mine(run.run_id):
+                    is_due = run.finished_at and is_mine(run.run_id)
+                    if is_due and not await previous_runs.is_champion(run):
                         about = run.model_dump(include={"run_id", "run_uid"})
                         await bus.report(RunDeleteRequested(**about, if_epoch=run.epoch))
                         asked += 1

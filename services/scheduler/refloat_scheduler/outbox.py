@@ -17,6 +17,7 @@ from refloat.bus.connection import Bus, read_json
 from refloat.bus.endings import announce, ending_of
 from refloat.bus.lookup import if_found
 from refloat.bus.run_index import RunIndex
+from refloat.client.previous_runs import PreviousRuns
 from refloat.common.model import utc_now
 from refloat.config.operator_file import OperatorConfig
 from refloat.protocol import events, internal
@@ -45,6 +46,7 @@ class Outbox:
     ) -> None:
         self._bus, self.index, self.tracer = bus, RunIndex(bus), tracer
         self.pools = PoolKeeper(bus, config)
+        self.previous_runs = PreviousRuns(bus)
         self.status = StatusPublisher(bus)
         self.refused_at = -math.inf
         """When the server last had no room for a commit, by the monotonic clock."""

@@ -71,7 +71,10 @@ class Scheduler(Service):
             self.supervise(
                 "the deletion of old runs",
                 lambda: enforce_retention(
-                    self.bus, retention, lambda run: partition_of(run) in self._partitions
+                    self.bus,
+                    retention,
+                    lambda run: partition_of(run) in self._partitions,
+                    self._outbox.previous_runs,
                 ),
             )
 

@@ -37,7 +37,7 @@ from refloat.bus.journal import Journal
 from refloat.bus.publisher import SequenceConflict
 from refloat.bus.snapshots import Snapshots
 from refloat.common import limits, telemetry
-from refloat.common.errors import Refused
+from refloat.common.errors import Refused, Unreachable
 from refloat.common.model import utc_now
 from refloat.protocol.events import (
     COMMANDS,
@@ -62,6 +62,7 @@ from refloat.protocol.internal import (
 from refloat.protocol.pools import Ticket
 from refloat.service.computing import compute
 from refloat_scheduler import core, last_resort
+from refloat_scheduler.core import challenges
 from refloat_scheduler.core.advance import NotQuick
 from refloat_scheduler.core.decide import is_new
 from refloat_scheduler.core.forecast import forecast
@@ -204,7 +205,7 @@ class RunWriter:
                     if command.dry_run:
                         replies.append(await self._forecast(run, message, command))
                         continue
-                for event in core.accept(run, message, utc_now()):
+                for event in core.accept(run, await self._checked(run, message), utc_now()):
                     commit = await self._add(run, journal, commit, event)
                     if pacer.is_due:  # A timer may set off any number of alarms.
                         await pacer.pause()
@@ -245,6 +246,22 @@ class RunWriter:
                 await self._outbox.pools.state(run.summary, tickets, journal.check_current)
                 self._tickets = tickets
         return replies
+
+    async def _checked(self, run: core.RunState, message: Event) -> Event:
+        """Turn the grant for a challenge into a refusal, if the run's champions are outdated."""
+        if not (
+            run.plan and isinstance(message, PoolAnswered) and challenges.needs_check(run, message)
+        ):
+            return message
+        try:
+            reason = await self._outbox.previous_runs.why_outdated(run.summary, run.plan.previous)
+        except Unreachable as error:
+            raise ConnectionError(str(error)) from error
+        return (
+            message.model_copy(update={"answer": "outdated", "reason": reason})
+            if reason
+            else message
+        )
 
     async def _stop_if_attempting(self, run: core.RunState, letter: DeadLettered) -> None:
         """The dead letter is about to fail this attempt, which must not run on unseen."""
@@ -312,7 +329,7 @@ class RunWriter:
         # A dry run leaves no record from which a copy could be answered, so each copy is checked.
         once = None if command.dry_run else f"retry.{self._run_id}.{command.command_id}"
         topology = self._bus.topology
-        if command.revises:
+        if command.revises or challenges.looks_again(run, command):
             await self._bus.send(topology.compile.subject, compile_request(run, command), once)
         elif request := check_request(run, command):
             await self._bus.send(topology.checks(run.summary.backend).subject, request, once)

@@ -39,7 +39,7 @@ class MessageTriggers:
     async def on_ending(self, message: Msg) -> None:
         ending = RunEnded.model_validate_json(message.data)
         await self._known.refresh()
-        found = self._known.waiting_for(ending.project, "run", _name_of(ending))
+        found = self._known.waiting_for(ending.project, "run", ending.pipeline_name)
         if found := [each for each in found if ending.state in each[1].trigger.states]:
             run = ending.model_dump(mode="json", include=_OF_RUN)
             run["outputs"] = await self._outputs_of(ending)
@@ -101,9 +101,5 @@ class MessageTriggers:
                     return is_taken
 
 
-def _name_of(run: RunEnded | RunSummary) -> str:
-    return run.pipeline.partition("@")[0] if run.pipeline else run.name
-
-
 def _chain(run: RunEnded | RunSummary) -> list[str]:
-    return [*(run.trigger.chain if run.trigger else ()), _name_of(run)]
+    return [*(run.trigger.chain if run.trigger else ()), run.pipeline_name]

@@ -70,10 +70,10 @@ class Notifier:
         ending = RunEnded.model_validate_json(message.data)
         if utc_now() - ending.finished_at > NEWS_FOR:
             return
-        if not (rules := await self.rules_for(ending.project, ending.pipeline, ending.state)):
+        if not (rules := await self.rules_for(ending.project, ending.stored_as, ending.state)):
             return
-        about = ending.model_dump(include={"state", "run_id", "project", "name", "pipeline"})
-        about["name"] = ending.name or (ending.pipeline or "").partition("@")[0]
+        about = ending.model_dump(include={"state", "run_id", "project"})
+        about |= {"name": ending.name or ending.stored_as, "pipeline": ending.stored_version}
         cause = ending.cause.model_dump() if ending.cause else {}
         notification = Notification(id=f"{ending.run_uid}.{ending.epoch}", **about, **cause)
         if ending.problems:
@@ -89,7 +89,7 @@ class Notifier:
         assert isinstance(gate, GateReached)
         listed = await RunIndex(self._bus).get(gate.run_id)
         if not (
-            listed and (rules := await self.rules_for(listed.project, listed.pipeline, "waiting"))
+            listed and (rules := await self.rules_for(listed.project, listed.stored_as, "waiting"))
         ):
             return
         try:
@@ -106,7 +106,8 @@ class Notifier:
                 if many
                 else f"{gate.run_uid}.approval.{gate.seq}",
                 state="waiting",
-                **run.model_dump(include={"run_id", "project", "name", "pipeline"}),
+                **run.model_dump(include={"run_id", "project", "name"}),
+                pipeline=run.stored_version,
                 node_id=gate.node_id,
                 message=gate.message
                 + (f"\n{run.approvals} approvals of the run are waiting." if many else ""),

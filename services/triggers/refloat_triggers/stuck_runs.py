@@ -76,7 +76,7 @@ class StuckRuns:
         """Tell of the run if it is stuck. Return when it is worth looking at again."""
         last, now = await Cursor(self._bus, run.run_id).end(), utc_now()
         quiet, name = (now - (last.time or now)).total_seconds(), f"{run.run_uid}.stuck.{last.seq}"
-        rules = await self._notifier.rules_for(run.project, run.pipeline, "stuck")
+        rules = await self._notifier.rules_for(run.project, run.stored_as, "stuck")
         if not (
             rules := await self._notifier.not_yet_told(
                 name, [r for r in rules if quiet >= r.stuck_after]
@@ -98,7 +98,7 @@ class StuckRuns:
 
 def _why_stuck(run: Explanation, name: str, is_working: bool) -> Notification | None:
     """While the run `is_working`, its tasks that wait for a slot or a pool are only in line."""
-    about = run.model_dump(include={"run_id", "project", "name", "pipeline"})
+    about = run.model_dump(include={"run_id", "project", "name"}) | {"pipeline": run.stored_version}
     notification = Notification(id=name, state="stuck", verdict="wait", **about)
     fault = next((each for each in run.findings if not each.ok), None)
     node = next((each for each in run.nodes if each.wait or each.waits_for == "pool"), None)

@@ -24,7 +24,7 @@ from refloat.bus.stored_format import check_format, record_migrated, stored_form
 from refloat.common.errors import Refused
 from refloat.plan.identity import IdentityHasher
 from refloat.plan.model import BackendName, Call, Loop, NodeSpec, Plan, Resource, Search, Task
-from refloat.plan.static_inputs import every_node
+from refloat.plan.nesting import every_node
 from refloat.protocol.events import FORMAT_VERSION, Event, NodeExpanded, RunResumed
 from refloat.protocol.internal import NodeScheduled, ReconcileRequested, RunCompiled
 from refloat.protocol.node_ids import names_in

@@ -426,7 +426,7 @@ class Client(Unattended):
         """Send the command for a resume. It first checks local files, and uploads new data."""
         fields: dict[str, Any] = {**options, "run_id": run_id, "dry_run": dry_run}
         fields["traceparent"] = trace_context.current()
-        as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", {})
+        as_submitted, params = fields.pop("as_submitted", False), fields.pop("params", None) or {}
         pipeline, before = fields.pop("pipeline", None), await self._reader.submission(run_id)
         own = local_files.own(before, home := self._settings.home)
         if pipeline is None and not as_submitted and not fields.get("only_nodes"):

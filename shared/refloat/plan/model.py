@@ -479,6 +479,8 @@ class NodeSpec(Model):
     cache: Cache | None = None
     pools: list[PoolUse] = Field(default_factory=list)
     """It gets all of these at once. A group holds them until the nodes inside it have ended."""
+    challenges: bool = False
+    """Whether it decides if the run replaces a champion, which `Plan.previous` has found."""
     lasting_outputs: list[str] = Field(default_factory=list)
     """The outputs that a group or a loop gives even if it fails or is stopped."""
     body: Annotated[Task | Resource | Call | Loop | Search | Gate, Field(discriminator="kind")]

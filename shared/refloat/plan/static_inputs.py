@@ -111,16 +111,6 @@ def static_nodes(
                 yield StaticNode(body, inputs, may_run)
 
 
-def every_node(plan: Plan) -> Iterator[NodeSpec]:
-    """Yield each node of each graph once, including the `each` of loops and searches."""
-    for graph in plan.graphs.values():
-        for node in graph.nodes.values():
-            yield node
-            while isinstance(node.body, Loop | Search):
-                node = node.body.each
-                yield node
-
-
 def _results_without_work(plan: Plan, graph: str, scope: dict[str, Json]) -> dict[str, Json]:
     """Return the known results of those nodes of `graph` that call a graph with no nodes."""
     results = {}

@@ -5,12 +5,35 @@ from typing import Literal
 
 from pydantic import Field
 
-from refloat.common.model import Json
+from refloat.common.model import Json, Model
 from refloat.common.problems import Problem
 from refloat.protocol.events import Cause, Message, Triggered
 
 
-class RunEnded(Message):
+class RunOfPipeline(Model):
+    """The fields that say to which pipeline a run belongs."""
+
+    name: str = ""
+    pipeline: str | None = None
+    """The stored version that it runs, as `name@3`. A resume with another source clears it."""
+    revised_from: str | None = None
+    """The stored version that it ran until such a resume. It still belongs to that pipeline."""
+
+    @property
+    def stored_version(self) -> str | None:
+        return self.pipeline or self.revised_from
+
+    @property
+    def stored_as(self) -> str:
+        """The name of its stored pipeline, if it has one."""
+        return (self.stored_version or "").partition("@")[0]
+
+    @property
+    def pipeline_name(self) -> str:
+        return self.stored_as or self.name
+
+
+class RunEnded(RunOfPipeline, Message):
     """An epoch of a run has ended. The feed has this once, also after the run is deleted."""
 
     type: Literal["RunEnded"] = "RunEnded"
@@ -19,11 +42,8 @@ class RunEnded(Message):
     epoch: int
     project: str
     submitted_by: str
-    name: str
     state: Literal["succeeded", "failed", "cancelled", "rejected"]
     labels: dict[str, str]
-    pipeline: str | None = None
-    """The stored version that was run, as `name@3`."""
     trigger: Triggered | None = None
     started_at: datetime
     """When the run was submitted."""

@@ -78,7 +78,9 @@ class CompileRequest(Message):
     premises: ResultsToCheck = Field(default_factory=ResultsToCheck)
     """For a resume, what must be unchanged if the run's results are to be kept."""
     previous: dict[str, Previous] = Field(default_factory=dict)
-    """For a resume, the earlier runs that were found at the start."""
+    """For a resume, the earlier runs that were found before, and that it keeps."""
+    stored_as: str = ""
+    """For a resume, the name of the stored pipeline to which the run belongs."""
     deploying: bool = False
     """Whether the check is for storing the pipeline, whose runs may give further parameters."""
 
@@ -192,6 +194,8 @@ class PoolWanted(NodeEvent):
 
     type: Literal["PoolWanted"] = "PoolWanted"
     portions: list[Portion]
+    challenges: bool = False
+    """Whether they stand for the run's champions. The run then holds them until it ends."""
 
 
 class PoolAnswered(NodeEvent):
@@ -203,7 +207,7 @@ class PoolAnswered(NodeEvent):
 
     type: Literal["PoolAnswered"] = "PoolAnswered"
     wanted_seq: int
-    answer: Literal["granted", "too_large", "deadlocked"]
+    answer: Literal["granted", "too_large", "deadlocked", "outdated"]
     reason: str = ""
 
 

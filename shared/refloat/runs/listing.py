@@ -26,7 +26,7 @@ class Row:
     __slots__ = (
         "approvals", "backend", "data", "finished_at", "labelled_at", "labels", "metrics", "name",
         "params", "pipeline", "pipeline_name", "position", "project", "run_id", "started_at",
-        "state", "submitted_by",
+        "state", "stored_as", "submitted_by",
     )  # fmt: skip
 
     def __init__(self, position: int, data: bytes) -> None:
@@ -38,7 +38,9 @@ class Row:
         self.name, self.state = sys.intern(fields["name"]), sys.intern(fields["state"])
         self.backend = sys.intern(fields["backend"])
         self.pipeline = sys.intern(fields.get("pipeline") or "")
-        self.pipeline_name = sys.intern(self.pipeline.partition("@")[0]) or self.name
+        stored = self.pipeline or fields.get("revised_from") or ""
+        self.stored_as = sys.intern(stored.partition("@")[0])
+        self.pipeline_name = self.stored_as or self.name
         self.approvals: int = fields.get("approvals", 0)
         self.labels: dict[str, str] = fields.get("labels", {})
         self.params: dict[str, Json] = fields.get("params", {})
@@ -65,7 +67,7 @@ def filter_for(query: RunQuery) -> Callable[[Row], bool]:
     def fits(run: Row) -> bool:
         if (state and run.state != state) or (name and run.pipeline_name != name):
             return False
-        if pipeline and not (run.pipeline and pipeline in (run.pipeline, run.pipeline_name)):
+        if pipeline and pipeline not in (run.pipeline, run.stored_as):
             return False
         if (by and run.submitted_by != by) or (waiting and not run.approvals):
             return False

@@ -21,6 +21,7 @@ from refloat.common.teams import DEFAULT_PROJECT
 from refloat.plan.gates import Question
 from refloat.plan.model import BackendName
 from refloat.plan.search import Objective, Trial
+from refloat.protocol.endings import RunOfPipeline
 from refloat.protocol.events import (
     Budget,
     Cause,
@@ -110,7 +111,7 @@ class Node(Model):
     """Whether its failure is allowed, and so does not fail the run."""
 
 
-class RunSummary(Model):
+class RunSummary(RunOfPipeline):
     """A run without its nodes. `seq` is the number of the last event that it reflects."""
 
     run_id: str
@@ -118,7 +119,6 @@ class RunSummary(Model):
     project: str = DEFAULT_PROJECT
     submitted_by: str = ""
     """For a run that a trigger started, whoever deployed its pipeline."""
-    name: str = ""
     state: RunStateName = "pending"
     backend: BackendName = "process"
     epoch: int = 0
@@ -127,8 +127,6 @@ class RunSummary(Model):
     metrics: Metrics = Field(default_factory=dict)
     """Once it has ended: its outputs that are numbers, and its nodes' metrics as `node.name`."""
     git: Git | None = None
-    pipeline: str | None = None
-    """The stored version that it runs, as `name@3`. A resume with another source clears it."""
     trigger: Triggered | None = None
     priority: int = 0
     approvals: int = 0
@@ -146,11 +144,6 @@ class RunSummary(Model):
     def finished(self) -> bool:
         return self.state not in ("pending", "running")
 
-    @property
-    def pipeline_name(self) -> str:
-        """The name under which its pipeline is stored, or else the one in its source."""
-        return self.pipeline.partition("@")[0] if self.pipeline else self.name
-
 
 class ListedRun(RunSummary):
     """A run as the index and the list of runs have it."""
@@ -160,9 +153,11 @@ class ListedRun(RunSummary):
     cause: Cause | None = None
     """Why it failed, or the first problem for which it was rejected. Its texts may be cut."""
     labelled_at: datetime | None = None
-    """When it last ended with other labels than it had before."""
+    """When it last ended with other labels than it had before, or replaced a champion."""
     past_labels: SkipJsonSchema[list[tuple[datetime, dict[str, str]]]] = Field(default_factory=list)
     """The last few sets of labels that a retry has replaced, each with its `labelled_at`."""
+    champion_of: SkipJsonSchema[list[dict[str, str]]] = Field(default_factory=list)
+    """The labels of the champions that it last replaced."""
 
 
 class Run(RunSummary):

@@ -57,6 +57,7 @@ def summarise(run: RunSummary, event: Event) -> None:
             run.resumed_at, run.finished_at = event.time, None
             run.traceparent = event.traceparent or run.traceparent
             if revised := event.revision and event.revision.submission:
+                run.revised_from = None if revised.pipeline else run.pipeline or run.revised_from
                 run.pipeline, run.git = revised.pipeline, revised.git
         case events.Ending():
             outputs = event.outputs if isinstance(event, events.RunSucceeded) else {}
@@ -120,6 +121,8 @@ def _add_to_listing(run: ListedRun, event: Event) -> None:
         if run.labelled_at:
             run.past_labels = [*run.past_labels, (run.labelled_at, run.labels)][-_PAST_LABELS:]
         run.labelled_at = event.time
+    if isinstance(event, events.Ending) and event.champion_of:
+        run.labelled_at, run.champion_of = event.time, event.champion_of
 
 
 def _short_values(params: Mapping[str, Json]) -> dict[str, Json]:

@@ -54,6 +54,13 @@ async def test_the_code_that_comes_back_runs_against_the_champion(refloat, clien
     }
 
 
+async def test_the_step_that_a_label_reads_is_the_one_that_challenges(refloat, codebase):
+    codebase.put("data/seed.txt", "7")
+    events = await refloat.events((await refloat.run(codebase.write(CHAMPION))).run_id)
+    [wanted] = [each for each in events if each.type == "PoolWanted"]
+    assert wanted.challenges and wanted.node_id == "judge"
+
+
 async def test_a_source_that_was_edited_alone_comes_back_as_it_ran(refloat, client, codebase):
     codebase.write("def double(n): return 2 * n")
     source = "tasks: {t: {call: 'train:double', with: {n: 1}, when: '${{ false }}'}}"

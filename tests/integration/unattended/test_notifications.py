@@ -4,6 +4,7 @@ import pytest
 
 from refloat.client import sending
 from refloat.client.asynchronous import transport_of
+from tests.support.pipelines import write
 from tests.support.receiver import receiving
 from tests.support.waiting import eventually
 
@@ -68,6 +69,9 @@ async def test_a_pipelines_own_receivers_are_tried_until_they_are_up(
     assert (bodies["/token"]["run_id"], bodies["/apprise"]["title"]) == ("own", "Run own failed")
     await client.publish("go")
     assert all("no key 'ok'" in each["message"] for each in (await told(receiver, 4))[2:])
+    await client.retry("own", pipeline=write(tmp_path, FAILS.replace("exit 3", "exit 4")))
+    await told(receiver, 6)
+    assert dict(receiver.taken)["/token"]["id"].endswith(".2")
 
 
 @pytest.mark.slow

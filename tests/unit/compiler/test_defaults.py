@@ -9,7 +9,7 @@ from refloat.config.operator_file import OperatorConfig, read_config
 from refloat.config.settings import Settings
 from refloat.plan.identity import IdentityHasher
 from refloat.plan.model import Secret, Task
-from refloat.plan.static_inputs import every_node
+from refloat.plan.nesting import every_node
 from refloat_compiler.frontends.common.context import CompileEnvironment
 from refloat_executor.backends.kubernetes.pods.manifest import pod_manifest
 from refloat_executor.backends.kubernetes.resources.manifest import resource_manifest

@@ -51,3 +51,33 @@ def test_a_called_pipeline_has_no_earlier_runs():
     called = {"inner.yaml": f"name: n\nprevious: {{p: {{}}}}{REST}"}
     [problem] = compile_text("tasks: {a: {pipeline: inner.yaml}}", pipelines=called).problems
     assert (problem.file, problem.path) == ("inner.yaml", "previous")
+
+
+READS = "when: '${{ previous.p == null }}'"
+OF_B = "tasks.b.state"
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "label", "challengers"),
+    [
+        ("command: [x]", f"command: [x], {READS}", OF_B, ["b"]),
+        (f"command: [x], {READS}", "command: [x], after: [a]", OF_B, ["b"]),
+        ("command: [x]", f"tasks: {{t: {{command: [x], {READS}}}}}", OF_B, ["b"]),
+        ("command: [x]", f"command: [x], {READS}", f"tasks.a.state + {OF_B}", ["b"]),
+        ("command: [x]", "command: [x]", f"previous.p == null ? {OF_B} : 'no'", ["b"]),
+        (f"command: [x], {READS}", "command: [x]", OF_B, []),
+        (f"command: [x], {READS}", "command: [x], after: [a]", "params.kind", []),
+    ],
+)
+def test_runs_compete_only_for_a_label_that_depends_on_what_it_finds(a, b, label, challengers):
+    plan = compile_text(f"""
+        name: n
+        params: {{kind: small}}
+        previous: {{p: {{labels: {{won: succeeded}}}}}}
+        labels: {{won: "${{{{ {label} }}}}"}}
+        tasks: {{a: {{{a}}}, b: {{{b}}}}}
+    """).plan
+    assert [
+        name for name, each in plan.graphs["main"].nodes.items() if each.challenges
+    ] == challengers
+    assert plan.previous["p"].is_champion == bool(challengers)

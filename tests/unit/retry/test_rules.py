@@ -65,6 +65,7 @@ CASES = [
     ("invalid-pipeline", "fatal", False, facts("prepare", "InvalidPipeline")),
     ("exception", "user", False, facts("run", "Error", "KeyError: 1", traceback="File a.py")),
     ("pool-too-small", "fatal", False, facts("prepare", "PoolTooSmall")),
+    ("previous-outdated", "fatal", False, facts("prepare", "PreviousOutdated")),
     ("pool-deadlock", "fatal", False, facts("prepare", "PoolDeadlock")),
     ("invalid-spec", "fatal", False, facts("prepare", "InvalidSpec")),
     ("not-allowed", "fatal", False, facts("prepare", "NotAllowed")),

@@ -16,14 +16,14 @@ from refloat.plan.functions import flatten
 from refloat.plan.gates import Gate
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Loop, Runnable, Search
+from refloat.plan.nesting import within
 from refloat.plan.search import CHECKPOINT, PARENTS_CHECKPOINT
 from refloat.plan.terms import ABSENT, evaluate, evaluate_all
 from refloat.protocol import events, internal
 from refloat.protocol.events import Event, Facts, NodeOutcome
 from refloat.protocol.node_ids import child_id
-from refloat_scheduler.core import endings, gates, generated, pools, searches, window
+from refloat_scheduler.core import challenges, endings, gates, generated, pools, searches, window
 from refloat_scheduler.core.frames import space_digest
-from refloat_scheduler.core.ordering import within
 from refloat_scheduler.core.outdated import makers_of
 from refloat_scheduler.core.scopes import scope_of
 from refloat_scheduler.core.state import FAILED_FAST, OMITTED, Frame, NodeState, Result, RunState
@@ -153,12 +153,12 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
         return _finished(node, "skipped", FAILED_FAST)
     if spec.requires is not None and evaluate(spec.requires, scope) is not True:
         return _finished(node, "skipped", OMITTED)
-    wanted = True if spec.when is None else evaluate(spec.when, scope)
-    if wanted is ABSENT:
+    holds = True if spec.when is None else evaluate(spec.when, scope)
+    if holds is ABSENT:
         return _skipped_for_lack(run, node, "its condition reads a value that was not produced")
-    if not isinstance(wanted, bool):
-        raise Invalid(f"the condition gives {quote(wanted)}, not true or false", "Compare it.")
-    if not wanted:
+    if not isinstance(holds, bool):
+        raise Invalid(f"the condition gives {quote(holds)}, not true or false", "Compare it.")
+    if not holds:
         return _finished(node, "skipped", "its condition is false")
     inputs = evaluate_all(spec.inputs, scope)
     budget.spend_on_size(inputs)
@@ -169,9 +169,8 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
     for name in spec.inputs if spec.strict else ():
         if name not in inputs:
             return _skipped_for_lack(run, node, f"there is no value for {name}")
-    must_ask = bool(spec.pools) and node.id not in run.pool_users and not run.unbounded
-    if must_ask and isinstance(spec.body, Loop | Search | Call):
-        return pools.request(node, scope)
+    if isinstance(spec.body, Loop | Search | Call) and (wanted := _pools_wanted(run, node, scope)):
+        return wanted
     if isinstance(spec.body, Loop):
         items = _items(inputs)
         if spec.body.failures_allowed(len(items)) < 0:
@@ -205,13 +204,21 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
         if result.cause:
             return _finished(node, "failed", result.cause.message, result.outputs, kept=True)
         return _finished(node, "succeeded", outputs=result.outputs, kept=True)
-    if must_ask:
-        return pools.request(node, scope)
+    if wanted := _pools_wanted(run, node, scope):
+        return wanted
     if isinstance(spec.body, Gate):
         return gates.reach(node, spec.body, inputs, identity, now)
     return internal.NodeScheduled(
         node_id=node.id, attempt=last + 1, inputs=inputs, identity=identity
     )
+
+
+def _pools_wanted(run: RunState, node: NodeState, scope: dict[str, Json]) -> Event | None:
+    if run.unbounded or node.id in run.pool_users:
+        return None
+    if node.spec.challenges and not run.challenge:
+        return challenges.request(run, node)
+    return pools.request(node, scope) if node.spec.pools else None
 
 
 def _skipped_for_lack(run: RunState, node: NodeState, reason: str) -> Event:

@@ -16,7 +16,7 @@ from refloat.protocol.attempt_names import attempt_names
 from refloat.protocol.events import Cause, Event, NodeEvent
 from refloat.protocol.node_ids import ancestors
 from refloat.runs.summaries import summarise
-from refloat_scheduler.core import frames, gates, generated, timers, window
+from refloat_scheduler.core import challenges, frames, gates, generated, timers, window
 from refloat_scheduler.core.early_stopping import in_order, record_rungs
 from refloat_scheduler.core.scopes import top_scope
 from refloat_scheduler.core.state import (
@@ -92,6 +92,8 @@ def apply(run: RunState, event: Event, *, is_new: bool = False) -> None:
                 timers.set_for_run(run, event)
         case events.RunFailed() | events.RunCancelled():
             _abandon(run, event.seq)
+    if run.summary.finished:
+        run.challenge = None
 
 
 def _set_plan(run: RunState, plan: Plan, params: dict[str, Json]) -> None:
@@ -129,6 +131,8 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
         case internal.PoolWanted():
             run.pool_users[node.id], run.uses_pools = event, True
             frames.move(run, node, Transition.ASK_POOL)
+        case internal.PoolAnswered() if run.pool_users[node.id].challenges:
+            challenges.begin(run, run.pool_users[node.id])
         case internal.PoolAnswered():
             frames.move(run, node, Transition.GRANT)
         case events.GateReached():

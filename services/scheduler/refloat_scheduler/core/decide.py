@@ -12,7 +12,7 @@ from refloat.common.problems import Problem
 from refloat.protocol import events, internal
 from refloat.protocol.commands import no_such_run
 from refloat.protocol.events import Command, Event, NodeEvent, Revision, StopCause
-from refloat_scheduler.core import gates, generated, pools
+from refloat_scheduler.core import challenges, gates, generated, pools
 from refloat_scheduler.core.early_stopping import in_order, why_to_stop
 from refloat_scheduler.core.resume import decide_retry
 from refloat_scheduler.core.state import NodeState, RunState
@@ -200,7 +200,9 @@ def _decide_compilation(run: RunState, done: internal.Compilation) -> list[Event
             message = f"{what}, so run {retry.run_id} is as it was"
             raise Refused("invalid", message, done.problems)
         revision = Revision(submission=done.revising.submission, plan=done.plan, params=done.params)
-        is_revised = retry.revises or done.params != run.params
+        is_revised = (
+            retry.revises or done.params != run.params or challenges.looks_again(run, retry)
+        )
         return [decide_retry(run, retry, revision if is_revised else None, done.broken)]
     if run.plan is not None or run.summary.finished:
         return []

@@ -13,6 +13,7 @@ from refloat.plan.terms import ABSENT, Term, addresses, evaluate
 from refloat.protocol import events
 from refloat.protocol.events import Cause, Ending, Metrics
 from refloat.runs.summaries import first_metrics, pickled_numbers
+from refloat_scheduler.core import challenges
 from refloat_scheduler.core.scopes import top_scope
 from refloat_scheduler.core.state import Frame, NodeState, RunState
 
@@ -38,6 +39,7 @@ def ending_of(run: RunState, root: Frame) -> Ending:
             events.RunFailed(cause=faults[0]) if faults else events.RunSucceeded(outputs=outputs)
         )
     ending.labels = labels | run.submission.labels
+    ending.champion_of = challenges.won(run, ending.labels)
     ending.metrics = _metrics(root)
     if labels and not isinstance(ending, events.RunSucceeded):
         ending.outputs_so_far = _outputs(root.graph, root.scope, [])

@@ -11,7 +11,7 @@ from refloat.common.model import Json
 from refloat.common.problems import Invalid, Problem, count, quote
 from refloat.plan.identity import digest
 from refloat.plan.model import Call
-from refloat.plan.static_inputs import every_node
+from refloat.plan.nesting import every_node
 from refloat.protocol.events import Event, Facts, NodeFailed
 from refloat.protocol.internal import GraphCompiled
 from refloat_scheduler.core.state import GeneratedGraph, NodeState, RunState

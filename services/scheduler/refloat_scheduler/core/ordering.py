@@ -6,11 +6,12 @@ its result holds only until one of them runs again.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Final
 
 from refloat.plan.identity import digest
-from refloat.plan.model import Call, Graph, Loop, NodeSpec, Resource, Search, Task
+from refloat.plan.model import Call, Graph, NodeSpec, Resource, Task
+from refloat.plan.nesting import terms_within, within
 from refloat.plan.terms import addresses
 from refloat_scheduler.core.state import NodeState, Ordering, RunState
 
@@ -93,25 +94,8 @@ def _effects_of(node: NodeState) -> str:
     return node.effects
 
 
-def within(graphs: Mapping[str, Graph], spec: NodeSpec, *, inline_only: bool) -> Iterator[NodeSpec]:
-    """Yield a spec and every spec nested in it. A recursive pipeline is visited once."""
-    pending, seen = [spec], set[str]()
-    for each in pending:
-        yield each
-        if isinstance(body := each.body, Loop | Search):
-            pending.append(body.each)
-        elif isinstance(body, Call) and body.graph not in seen and (body.inline or not inline_only):
-            seen.add(body.graph)
-            pending += () if body.generated else graphs[body.graph].nodes.values()
-
-
 def _outputs_read(graphs: Mapping[str, Graph], spec: NodeSpec) -> set[str]:
-    terms = []
-    for each in within(graphs, spec, inline_only=True):
-        terms += each.terms
-        if isinstance(each.body, Call) and each.body.inline:
-            terms += graphs[each.body.graph].outputs.values()
-    found = (address for term in terms for address in addresses(term))
+    found = (address for term in terms_within(graphs, spec) for address in addresses(term))
     return {
         address[1] for address in found if address[0] == "tasks" and address[2:3] == ("outputs",)
     }

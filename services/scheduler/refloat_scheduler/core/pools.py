@@ -23,6 +23,11 @@ _IN_LINE: Final = 8
 run, which keeps the ledger small.
 """
 _NAME_CHARS: Final = 256
+_REFUSALS: Final = {
+    "too_large": "PoolTooSmall",
+    "deadlocked": "PoolDeadlock",
+    "outdated": "PreviousOutdated",
+}
 
 
 def request(node: NodeState, scope: dict[str, Json]) -> PoolWanted:
@@ -49,8 +54,7 @@ def decide(run: RunState, node: NodeState, answer: PoolAnswered) -> list[Event]:
         return []
     if answer.answer == "granted":
         return [answer.model_copy(update={"attempt": node.attempt.number})]
-    reason = "PoolDeadlock" if answer.answer == "deadlocked" else "PoolTooSmall"
-    facts = Facts(stage="prepare", reason=reason, message=answer.reason)
+    facts = Facts(stage="prepare", reason=_REFUSALS[answer.answer], message=answer.reason)
     number = node.attempt.number + 1
     return [NodeFailed(node_id=node.id, attempt=number, finished_at=answer.time, facts=facts)]
 
@@ -67,4 +71,7 @@ def tickets_of(run: RunState) -> list[Ticket]:
             about = summary.run_id, summary.run_uid, node_id, wanted.seq
             ticket = Ticket(*about, portions, summary.priority, holder is not None)
             tickets.append(ticket if waits else ticket._replace(state="held"))
+    if held := run.challenge:
+        about = summary.run_id, summary.run_uid, held.node_id, held.seq
+        tickets.append(Ticket(*about, tuple(held.portions), summary.priority, state="held"))
     return tickets

@@ -12,6 +12,7 @@ from refloat.common.problems import Problem, quote, suggest
 from refloat.protocol import events, internal
 from refloat.protocol.events import Reopening, Revision, RunRetryRequested
 from refloat.protocol.node_ids import ancestors
+from refloat_scheduler.core import challenges
 from refloat_scheduler.core.outdated import (
     DAMAGED,
     outdated_by,
@@ -48,12 +49,16 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
         "local": None,
     }
     retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
+    previous = run.plan.previous if run.plan else {}
+    if challenges.looks_again(run, command):
+        previous = {name: each for name, each in previous.items() if not each.is_champion}
     return internal.CompileRequest(
         run_id=command.run_id,
         submission=submission,
         retry=retry,
         premises=results_to_check(run),
-        previous=run.plan.previous if run.plan else {},
+        previous=previous,
+        stored_as=run.summary.stored_as,
     )
 
 
@@ -191,7 +196,11 @@ class _Closure:
         """Return the ids to reset and to reopen, without those inside a node that is reset."""
 
         # A group that needs pools cannot just go on, because it must get them again first.
-        reset = self.reset | {name: node for name, node in self.groups.items() if node.spec.pools}
+        reset = self.reset | {
+            name: node
+            for name, node in self.groups.items()
+            if node.spec.pools or node.spec.challenges
+        }
 
         def stands(node_id: str) -> bool:
             return reset.keys().isdisjoint(ancestors(node_id))
@@ -274,6 +283,9 @@ def _check_failed(node: NodeState) -> NodeState:
         raise Refused(
             "not_retryable", f"{node.id} has not failed; it is {node.outcome or 'under way'}."
         )
+    if challenges.has_lost(node):
+        message = f"{node.id} needs the new champion, so retry the whole run once it has ended."
+        raise Refused("not_retryable", message)
     owner = node.frame.owner
     while owner:
         # Repeating a group replaces the nodes inside it, so nothing would wait for this attempt.

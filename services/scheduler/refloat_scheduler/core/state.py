@@ -401,6 +401,8 @@ class RunState:
     """The ready nodes that hold their pools. They go first, because other runs wait for them."""
     pool_users: dict[str, PoolWanted] = field(default_factory=dict)
     """The nodes that hold pools or wait for them, in the order in which they asked."""
+    challenge: PoolWanted | None = None
+    """The pools that the run itself holds until it ends. See `challenges`."""
     uses_pools: bool = False
     """Whether any node ever has, so that the ledger may know of the run."""
     alarms: list[Alarm] = field(default_factory=list)

@@ -11,7 +11,7 @@ from typing import Final
 from refloat.documents.fields import Problems
 from refloat.plan.manifests import subfield
 from refloat.plan.model import NodeSpec, Plan, Resource, RetryPolicy, Secret, Task
-from refloat.plan.static_inputs import every_node
+from refloat.plan.nesting import every_node
 from refloat.plan.terms import Constant, Convert, ListOf, MapOf, Term
 from refloat_compiler.capabilities import USE_KUBERNETES, Capabilities
 from refloat_compiler.frontends.common.manifests import entries_of, expand_variables, items_of

@@ -1,5 +1,6 @@
-"""Finds the earlier runs that a pipeline's `previous` asks for."""
+"""Finds the earlier runs that a pipeline's `previous` asks for. Only services use it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from typing import Final
@@ -10,38 +11,69 @@ from refloat.common.errors import Refused
 from refloat.common.model import Json
 from refloat.common.problems import Problem
 from refloat.plan.model import Plan
-from refloat.plan.previous import Previous
+from refloat.plan.previous import Previous, champions
 from refloat.protocol.internal import CompileRequest
 from refloat.runs.listing import Row
-from refloat.runs.models import ListedRun
+from refloat.runs.models import ListedRun, RunSummary
 from refloat.runs.summaries import summarise
 
 _CHECKED: Final = 20
 
 
 class PreviousRuns:
+    """Each method may raise Unreachable."""
+
     def __init__(self, bus: Bus) -> None:
         self._reader = BusReader(bus)
 
     async def fill(self, plan: Plan, request: CompileRequest) -> list[Problem]:
-        """Give each of the plan's `previous` the run that it asks for. Raises Unreachable.
+        """Give each of the plan's `previous` the run that it asks for.
 
-        A resume keeps what was found at the start, unless it asks for something else.
+        A resume keeps what the request says was found before, unless it asks for something else.
         """
         submission, runs = request.submission, None
         reader = self._reader.within(submission.chosen_project, is_confined=True)
-        name = submission.pipeline.partition("@")[0] if submission.pipeline else plan.name
+        name = (submission.pipeline or request.stored_as).partition("@")[0] or plan.name
         for key, wanted in plan.previous.items():
             # Python steps number theirs, so an edit may have given one another's name.
             if same := [each for each in request.previous.values() if each.labels == wanted.labels]:
-                wanted.found = same[0].found
+                wanted.found, wanted.found_since = same[0].found, same[0].found_since
                 continue
             try:
                 runs = runs or await _other_runs(reader, name, submission.run_id)
-                wanted.found = await _latest(reader, runs, wanted)
+                wanted.found, wanted.found_since = await _latest(reader, runs, wanted)
             except Refused as error:
                 return [Problem(path=f"previous.{key}", message=error.message)]
         return []
+
+    async def why_outdated(self, run: RunSummary, previous: dict[str, Previous]) -> str:
+        """Say which run has become a champion since this one looked, or return "" if none has."""
+        reader = self._reader.within(run.project, is_confined=True)
+        runs = await _other_runs(reader, run.pipeline_name, run.run_id)
+        for wanted in champions(previous).values():
+            try:
+                found, since = await _latest(reader, runs, wanted)
+            except Refused as error:
+                return error.message
+            if since and (wanted.found_since is None or since > wanted.found_since):
+                labels = ", ".join(f"{name}={value}" for name, value in wanted.labels.items())
+                before = f"run {wanted.found['run_id']}" if wanted.found else "no run"
+                return (
+                    f"`previous` found {before}, but run {found['run_id']} has got {labels} since"
+                )
+        return ""
+
+    async def is_champion(self, run: ListedRun) -> bool:
+        """Whether a run that once became a champion still is one."""
+        if not run.champion_of:
+            return False
+        rows = await self._reader.within(run.project).every_row()
+        rivals = [row for row in rows if row.pipeline_name == run.pipeline_name]
+        for labels in run.champion_of:
+            wanted = Previous(labels=labels, by_labels_alone=True)
+            if [run_id for _, run_id in _candidates(rivals, wanted)[:1]] == [run.run_id]:
+                return True
+        return False
 
 
 async def _other_runs(reader: BusReader, name: str, own_id: str) -> list[Row | ListedRun]:
@@ -59,22 +91,29 @@ async def _other_runs(reader: BusReader, name: str, own_id: str) -> list[Row | L
     return [ended.get(run_id, row) for run_id, row in rows.items()]
 
 
-async def _latest(reader: BusReader, runs: list[Row | ListedRun], wanted: Previous) -> Json:
-    """The `run_id` and the `outputs` of the latest such run, or None."""
-    candidates = [(since, run.run_id) for run in runs if (since := _counts_since(run, wanted))]
+async def _latest(
+    reader: BusReader, runs: Iterable[Row | ListedRun], wanted: Previous
+) -> tuple[Json, datetime | None]:
+    """The `run_id` and the `outputs` of the latest such run, and since when it has been one."""
     labels = wanted.labels if wanted.by_labels_alone else {}
-    for _, run_id in sorted(candidates, reverse=True):
+    for since, run_id in _candidates(runs, wanted):
         try:
-            return {"run_id": run_id, "outputs": await reader.last_outputs(run_id, labels)}
+            return {"run_id": run_id, "outputs": await reader.last_outputs(run_id, labels)}, since
         except Refused as error:
             # To pass over a run that is only damaged would let a worse model beat the champion.
             if error.code != "not_found":
                 raise
-    return None
+    return None, None
+
+
+def _candidates(runs: Iterable[Row | ListedRun], wanted: Previous) -> list[tuple[datetime, str]]:
+    """The ids of the runs that fit, starting with the latest."""
+    found = ((since, run.run_id) for run in runs if (since := _counts_since(run, wanted)))
+    return sorted(found, reverse=True)
 
 
 def _counts_since(run: Row | ListedRun, wanted: Previous) -> datetime | None:
-    """A retry that changes no label does not make an old run the latest to have published."""
+    """A retry that publishes nothing new does not make an old run the latest to have published."""
     if not wanted.labels.items() <= run.labels.items():
         # A model that was published stays so, even if a retry of its run then publishes nothing.
         past = run.past_labels if wanted.by_labels_alone else []
