@@ -63,6 +63,12 @@ class Session:
     async def ensure_executor(self, backend: BackendName) -> None:
         """In embedded mode, start an executor that serves logs and artifacts, but runs no task."""
 
+    async def ensure_codebase(self, run_id: str, epoch: int | None = None) -> None:
+        """Call this before reading a run's files, of which an executor may keep some."""
+        submission = await self.reader.submission(run_id, epoch)
+        if submission.codebase and submission.codebase.parts:
+            await self.ensure_executor(submission.backend or "process")
+
     async def prepare_to_run(self, run_id: str, backend: BackendName) -> None:
         """In embedded mode, open the back end and try to lock the run, but start no attempt yet.
 

@@ -1,9 +1,11 @@
 """`refloat compare`, which sets runs side by side."""
 
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
+from refloat.common.errors import Refused, Unreachable
 from refloat.config.settings import Settings
 from refloat.display.text import console, plain, print_json
 from refloat_cli.app import command
@@ -22,9 +24,14 @@ async def compare(
 ) -> int:
     """Show what differs between runs, and what that did to their metrics."""
     from refloat.display import results
+    from refloat.runs.comparisons import MOST_RUNS
 
     async with open_session(settings) as session:
-        compared = await session.reader.compare(run_ids)
+        for run_id in run_ids[:MOST_RUNS]:
+            # Without an executor the comparison only lacks some diffs, and says so.
+            with suppress(Refused, Unreachable):
+                await session.ensure_codebase(run_id)
+        compared = await session.transport.compare(run_ids)
     if as_json:
         print_json(compared)
         return 0

@@ -90,9 +90,7 @@ async def _save_code(session: Session, run_id: str, epoch: int | None, to: Path)
     from refloat.client.code_download import code_entries
     from refloat.client.downloads import save_entries
 
-    submission = await session.reader.submission(run_id, epoch)
-    if submission.codebase and submission.codebase.parts:
-        await session.ensure_executor(submission.backend or "process")
+    await session.ensure_codebase(run_id, epoch)
     with suppress(OSError):  # An empty folder is as good as a new one.
         to.rmdir()
     await save_entries(code_entries(session.transport, run_id, epoch), to)

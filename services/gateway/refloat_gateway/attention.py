@@ -86,7 +86,10 @@ async def gather(context: Context, since: datetime, by: str) -> Attention:
     lines = await context.last_lines.of(context.reader, failed)
     failures = await asyncio.to_thread(_group_failures, failed, lines, every_row)
     waiting = [row for row in reversed(every_row) if row.approvals]
-    asked = [each for row in waiting[:_WAITING] for each in await approvals_of(context, row.run)]
+    asked: list[WaitingApproval] = []
+    for row in waiting[:_WAITING]:
+        if sum(each.may_answer for each in asked) < _SHOWN:
+            asked += await approvals_of(context, row.run)
     halted = await halted_runs(context, rows)
     triggers = await _trigger_troubles(context, since, by)
     return Attention(

@@ -7,7 +7,7 @@ import asyncio
 import bisect
 import copy
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Iterable
 from contextlib import aclosing, suppress
 from functools import cache, partial
 from typing import Final, Self, TypeVar
@@ -18,7 +18,7 @@ from refloat.bus.index_copy import IndexCopy
 from refloat.bus.pool_ledger import PoolLedger
 from refloat.bus.run_index import RunIndex
 from refloat.bus.stalls import find_stalls
-from refloat.client import comparing, tracing_back
+from refloat.client import tracing_back
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.client.following import RunFollower
 from refloat.client.open_run import OpenRun
@@ -35,7 +35,6 @@ from refloat.protocol.commands import check_run_id, no_such_run
 from refloat.protocol.events import Event, RunSubmitted
 from refloat.protocol.pools import waiting_for
 from refloat.runs import listing
-from refloat.runs.comparisons import Comparison
 from refloat.runs.lineage import Lineage
 from refloat.runs.models import Node, Run, RunSummary, no_such_node
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
@@ -175,9 +174,6 @@ class BusReader:
 
     async def lineage(self, run_id: str, node_id: str | None, output: str) -> Lineage:
         return await tracing_back.lineage_of(self, run_id, node_id, output)
-
-    async def compare(self, run_ids: Sequence[str]) -> Comparison:
-        return await comparing.compare(self, run_ids)
 
     async def explain(self, run_id: str) -> Explanation:
         async def answer(run: OpenRun) -> Explanation:

@@ -5,7 +5,7 @@ import getpass
 import json
 import os
 import uuid
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Final, Self, get_args
@@ -22,6 +22,7 @@ from refloat.bus.connection import BUS_ERRORS, Bus, read_json
 from refloat.bus.discovery import not_running_message
 from refloat.bus.pipeline_status import every_pipeline, status_of
 from refloat.bus.pool_ledger import PoolLedger
+from refloat.client import comparing
 from refloat.client.bus_errors import call_bus, translating_errors
 from refloat.client.bus_reader import BusReader
 from refloat.client.event_data import encode_event
@@ -45,6 +46,7 @@ from refloat.protocol.internal import (
 )
 from refloat.protocol.pipelines import RUN_HEADER, PipelineRequest, RequestRefused, StoredPipeline
 from refloat.protocol.projects import PROJECT_HEADER
+from refloat.runs.comparisons import Comparison
 from refloat.runs.models import RunSummary
 from refloat.service import doctor
 
@@ -111,6 +113,9 @@ class BusTransport:
             "no executor of the run's back end is running, and they keep the logs and artifacts. "
             "Start one with `refloat serve executor`."
         )
+
+    async def compare(self, run_ids: Sequence[str]) -> Comparison:
+        return await comparing.compare(self, self.reader, run_ids)
 
     async def choose_executor(self, backend: BackendName | None) -> str:
         roles = [f"executor.{each}" for each in ([backend] if backend else get_args(BackendName))]

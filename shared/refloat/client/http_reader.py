@@ -1,7 +1,7 @@
 """The `Reader` that reads runs through the gateway."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, Final, TypeVar
 
@@ -15,7 +15,6 @@ from refloat.common.errors import Unreachable
 from refloat.protocol import internal
 from refloat.protocol.commands import check_run_id, no_such_run
 from refloat.protocol.events import Event, RunSubmitted
-from refloat.runs.comparisons import Comparison
 from refloat.runs.lineage import Lineage
 from refloat.runs.models import Run, RunSummary
 from refloat.runs.views import NodeDetail, NodePage, NodeQuery, RunOverview, RunPage, RunQuery
@@ -49,9 +48,6 @@ class HttpReader:
 
     async def lineage(self, run_id: str, node_id: str | None, output: str) -> Lineage:
         return await self._get(Lineage, f"{_path(run_id)}/lineage", node=node_id, name=output)
-
-    async def compare(self, run_ids: Sequence[str]) -> Comparison:
-        return await self._get(Comparison, "compare", run=list(run_ids))
 
     async def explain(self, run_id: str) -> Explanation:
         return await self._get(Explanation, f"{_path(run_id)}/why")

@@ -6,7 +6,7 @@ so both sides must have the same format.
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import Self
 from urllib.parse import quote
 
@@ -26,6 +26,7 @@ from refloat.protocol.events import FORMAT_VERSION, Command, CommandAccepted, Ru
 from refloat.protocol.internal import Compilation, Declared, FileRequest, Upload
 from refloat.protocol.pipelines import RUN_HEADER, PipelineRequest, StoredPipeline
 from refloat.protocol.trace_context import HEADER as TRACE_HEADER
+from refloat.runs.comparisons import Comparison
 from refloat.runs.models import RunSummary
 
 
@@ -78,6 +79,9 @@ class HttpTransport:
                 return
             request.offset += len(piece)
             yield piece
+
+    async def compare(self, run_ids: Sequence[str]) -> Comparison:
+        return Comparison.model_validate(await self._get("compare", run=list(run_ids)))
 
     async def choose_executor(self, backend: BackendName | None) -> str:
         return str(await self._get("client/executor", backend=backend))

@@ -5,7 +5,7 @@ on the bus, and `http_reader.py` through the gateway. Only `whole` and `follow` 
 large run.
 """
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 from typing import Final, Protocol
 
 from pydantic import ValidationError
@@ -17,7 +17,6 @@ from refloat.common.problems import Problem, describe_errors
 from refloat.plan.search import Trial
 from refloat.protocol.events import Cause, Event, RunSubmitted
 from refloat.runs import leaderboards
-from refloat.runs.comparisons import Comparison
 from refloat.runs.lineage import Lineage
 from refloat.runs.listing import check_column
 from refloat.runs.models import ListedRun, Node, NodeStateName, Run, RunSummary
@@ -71,8 +70,6 @@ class Reader(Protocol):
 
     async def lineage(self, run_id: str, node_id: str | None, output: str) -> Lineage:
         """What made an output of a node, or with None one of the run."""
-
-    async def compare(self, run_ids: Sequence[str]) -> Comparison: ...
 
     async def explain(self, run_id: str) -> Explanation: ...
 

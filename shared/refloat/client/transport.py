@@ -4,7 +4,7 @@
 implements it through the gateway, whose routes call the former. A transport acts in one project.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import Protocol, Self
 
 from refloat.client.installation import Diagnosis, Pool
@@ -16,6 +16,7 @@ from refloat.protocol.audit_trail import AuditPage, AuditQuery
 from refloat.protocol.events import Command, CommandAccepted, RunSubmitted
 from refloat.protocol.internal import Compilation, Declared, FileRequest, Upload
 from refloat.protocol.pipelines import PipelineRequest, StoredPipeline
+from refloat.runs.comparisons import Comparison
 from refloat.runs.models import RunSummary
 
 
@@ -41,6 +42,9 @@ class Transport(Protocol):
         self, run: RunSummary, request: FileRequest, executor: str | None
     ) -> AsyncGenerator[bytes, None]:
         """Ask `executor` if it is given and running, and otherwise any of the run's back end."""
+
+    async def compare(self, run_ids: Sequence[str]) -> Comparison:
+        """It asks an executor for those files of a codebase that differ."""
 
     async def choose_executor(self, backend: BackendName | None) -> str:
         """The id of an executor that can take all the requests of an upload."""

@@ -3,10 +3,11 @@
 import difflib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Final
+from itertools import combinations
+from typing import Final, NamedTuple
 
 from refloat.common import limits
 from refloat.common.model import Json, Model
@@ -15,13 +16,14 @@ from refloat.expressions.python_values import is_pickle
 from refloat.plan.identity import digest
 from refloat.protocol.attempt_names import content_digests_in
 from refloat.protocol.events import Dependency, RunSubmitted
-from refloat.runs.code import Code, CodeFile, code_of
+from refloat.protocol.node_ids import ancestors
+from refloat.runs.code import Code, CodeFile
 from refloat.runs.models import Node, Run, RunSummary
 
 MOST_RUNS: Final = 10
 _ROWS: Final = 200
-_DIFFS: Final = 20
-_DIFF_BYTES: Final = 100 * limits.KIB
+MOST_DIFFS: Final = 20
+DIFF_BYTES: Final = 100 * limits.KIB
 _DIFF_LINES: Final = 2000
 """Larger files are only said to differ, because comparing takes the square of their length."""
 _PIPELINE: Final = "(the pipeline)"
@@ -65,14 +67,23 @@ class Compared:
 
     run: Run
     submission: RunSubmitted
+    code: Code
     previous: dict[str, Json]
     nodes: Sequence[Node]
-    dependencies: list[Dependency]
+    dependencies: dict[str, list[Dependency]]
+    """By node, those of its last attempt."""
+
+
+class FilePair(NamedTuple):
+    """A file that differs between the first run and another. It is None in a run that lacks it."""
+
+    name: str
+    other: Compared
+    old: CodeFile | None
+    new: CodeFile | None
 
 
 def compare(runs: list[Compared], notes: list[str]) -> Comparison:
-    codes = {each.run.run_id: code_of(each.submission) for each in runs}
-
     def section(name: str, values_of: Callable[[Compared], Mapping[str, Json]]) -> list[Difference]:
         rows = _rows([values_of(each) for each in runs])
         if len(rows) > _ROWS:
@@ -84,11 +95,11 @@ def compare(runs: list[Compared], notes: list[str]) -> Comparison:
         runs=[RunSummary(**dict(each.run)) for each in runs],
         metrics=section("metrics", _metrics),
         params=section("parameters", lambda each: _params(each.run)),
-        code=section("code", lambda each: _code(each.run, codes[each.run.run_id])),
-        data=section("data", _data),
-        environment=section("the environment", _environment),
+        code=section("code", lambda each: _code(each.run, each.code)),
+        data=_unless_skipped(section("data", _data), runs),
+        environment=_unless_skipped(section("the environment", _environment), runs),
         labels=section("labels", lambda each: each.run.labels),
-        diffs=_diffs(codes, notes),
+        diffs=_diffs(runs, notes),
         notes=notes,
     )
 
@@ -145,7 +156,7 @@ def _data(each: Compared) -> dict[str, Json]:
     values |= {f"{node.id}.{n}": value for node in each.nodes for n, value in node.outputs.items()}
     found = {name: short for name, value in values.items() if (short := _digest_of(value))}
     found |= {f"previous.{n}": run["run_id"] for n, run in each.previous.items() if run}
-    return found | _by_name((d.name, d) for d in each.dependencies if d.kind == "input")
+    return found | _by_name(d for d in _dependencies(each) if d.kind == "input")
 
 
 def _digest_of(value: Json) -> str:
@@ -155,16 +166,39 @@ def _digest_of(value: Json) -> str:
 
 
 def _environment(each: Compared) -> dict[str, Json]:
-    named = ((f"{d.kind} {d.name}".strip(), d) for d in each.dependencies if d.kind != "input")
-    return {"back end": each.run.backend, **_by_name(named)}
+    found = _by_name(d for d in _dependencies(each) if d.kind != "input")
+    return {"back end": each.run.backend, **found}
 
 
-def _by_name(dependencies: Iterable[tuple[str, Dependency]]) -> dict[str, str]:
+def _unless_skipped(rows: list[Difference], runs: list[Compared]) -> list[Difference]:
+    """What a task ran with in one run is no difference to another run that has skipped it."""
+    known = {_name_of(dependency) for each in runs for dependency in _dependencies(each)}
+    differing: set[str] = set()
+    for pair in combinations(runs, 2):
+        skipped = {node.id for each in pair for node in each.nodes if node.state == "skipped"}
+        one, other = (_by_name(_dependencies(each, skipped)) for each in pair)
+        differing |= {name for name, _ in one.items() ^ other.items()}
+    for row in rows:
+        row.differs &= row.name in differing or row.name not in known
+    return rows
+
+
+def _dependencies(each: Compared, skipped: Set[str] = frozenset()) -> Iterator[Dependency]:
+    for node_id, found in each.dependencies.items():
+        if skipped.isdisjoint([node_id, *ancestors(node_id)]):
+            yield from found
+
+
+def _name_of(each: Dependency) -> str:
+    return each.name if each.kind == "input" else f"{each.kind} {each.name}".strip()
+
+
+def _by_name(dependencies: Iterable[Dependency]) -> dict[str, str]:
     """One name has several digests if the thing changed while the run went on."""
     digests: dict[str, set[str]] = {}
-    for name, each in dependencies:
+    for each in dependencies:
         short = _shortened(each.digest) if each.digest else "unknown"
-        digests.setdefault(name, set()).add(short)
+        digests.setdefault(_name_of(each), set()).add(short)
     return {name: ", ".join(sorted(found)) for name, found in digests.items()}
 
 
@@ -175,20 +209,25 @@ def _shortened(version: str) -> str:
     return (version if re.fullmatch("[0-9a-f]{32,}", version) else digest(version))[:_DIGITS]
 
 
-def _diffs(codes: dict[str, Code], notes: list[str]) -> list[FileDiff]:
-    (_, first), *others = ((run_id, _files(code)) for run_id, code in codes.items())
+def changed_files(runs: list[Compared]) -> Iterator[FilePair]:
+    first = _files(runs[0].code)
+    for other in runs[1:]:
+        files = _files(other.code)
+        for name in dict.fromkeys([*first, *files]):
+            old, new = first.get(name), files.get(name)
+            if (old and old.digest) != (new and new.digest):
+                yield FilePair(name, other, old, new)
+
+
+def _diffs(runs: list[Compared], notes: list[str]) -> list[FileDiff]:
     diffs: list[FileDiff] = []
     left_out: dict[str, None] = {}
-    for run_id, files in others:
-        for name in dict.fromkeys([*first, *files]):
-            pair = first.get(name), files.get(name)
-            if len({each and each.digest for each in pair}) == 1:
-                continue
-            old, new = map(_lines, pair) if len(diffs) < _DIFFS else (None, None)
-            if old is None or new is None:
-                left_out[name] = None
-            elif text := "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:]):
-                diffs.append(FileDiff(run_id=run_id, file=name, diff=text))
+    for name, other, *pair in changed_files(runs):
+        old, new = map(_lines, pair) if len(diffs) < MOST_DIFFS else (None, None)
+        if old is None or new is None:
+            left_out[name] = None
+        elif text := "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:]):
+            diffs.append(FileDiff(run_id=other.run.run_id, file=name, diff=text))
     if left_out:
         names = ", ".join(list(left_out)[:5]) + ", …" * (len(left_out) > 5)
         notes.append(f"there is no diff of {names}. `refloat get RUN --files DIR` gives all files")
@@ -200,7 +239,7 @@ def _lines(file: CodeFile | None) -> list[str] | None:
     if file is None:
         return []
     with suppress(UnicodeDecodeError):
-        if file.data is not None and len(file.data) <= _DIFF_BYTES:
+        if file.data is not None and len(file.data) <= DIFF_BYTES:
             lines = file.data.decode().splitlines()
             return lines if len(lines) <= _DIFF_LINES else None
     return None

@@ -71,3 +71,30 @@ async def test_a_source_that_was_edited_alone_comes_back_as_it_ran(refloat, clie
     back = await save_code(client, "r", refloat.folder / "back")
     assert (back / "pipeline.yaml").read_text() == edited
     assert (back / "train.py").read_text() == codebase.file.read_text()
+
+
+async def test_a_comparison_has_diffs_of_the_files_beside_the_modules(refloat, client, codebase):
+    for run_id, seed in (("a", "7"), ("b", "8")):
+        codebase.put("data/seed.txt", seed)
+        codebase.put("data/seed.txt.large", seed * 200_000)
+        await refloat.run(codebase.write(CHAMPION), run_id=run_id)
+    compared = await client._transport.compare(["a", "b"])
+    assert [(each.file, each.diff) for each in compared.diffs] == [
+        ("data/seed.txt", "@@ -1 +1 @@\n-7\n+8")
+    ]
+    assert "there is no diff of data/seed.txt.large" in compared.notes[0]
+
+
+async def test_what_a_skipped_task_would_have_used_is_no_difference(refloat, client):
+    source = """
+        params: {wanted: true, program: "true"}
+        tasks:
+          always: {command: ["${{ params.program }}"]}
+          maybe: {when: "${{ params.wanted }}", command: [ls]}
+    """
+    runs = {"all": {}, "skips": {"wanted": False}, "other": {"program": "echo"}}
+    for run_id, params in runs.items():
+        await refloat.run(source, params, run_id=run_id)
+    for run_id, differing in (("skips", []), ("other", ["program of the system"])):
+        rows = (await client._transport.compare(["all", run_id])).environment
+        assert [each.name for each in rows if each.differs] == differing

@@ -46,7 +46,7 @@ async def list_runs(context: Ctx, query: Annotated[RunQuery, Query()]) -> RunPag
 @needs("viewer")
 async def compare_runs(context: Ctx, run: Annotated[list[str], Query()]) -> Comparison:
     """What differs between two to ten runs, and their metrics."""
-    return await context.reader.compare(run)
+    return await context.transport.compare(run)
 
 
 @router.get("/runs/{run_id}", response_model=RunOverview)

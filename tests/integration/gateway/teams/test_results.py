@@ -27,12 +27,12 @@ async def test_no_result_of_another_project_is_found(team):
     client = audio.client
     found = await client.list(name="train", by="audio-admin@example.com", sort="started")
     assert [run.run_id for run in found] == ["ours", "next"]
-    compared = await client._reader.compare(["ours", "next"])
+    compared = await client._transport.compare(["ours", "next"])
     assert [row.values for row in compared.data if row.differs] == [[None, "ours"]]
     assert [each.node_id for each in (await client._reader.lineage("ours", None, "o")).makers] == [
         "t"
     ]
-    assert (await refusal(client._reader.compare(["ours", "theirs"])))[0] == "not_found"
+    assert (await refusal(client._transport.compare(["ours", "theirs"])))[0] == "not_found"
     assert (await refusal(client._reader.lineage("theirs", "t", "o")))[0] == "not_found"
 
     http = await team.http(await team.session("audio-runner"))
