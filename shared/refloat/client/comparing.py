@@ -68,6 +68,8 @@ async def _read(reader: EventReader, run_id: str, notes: list[str]) -> Compared:
         notes.append(f"run {run_id} has not ended, so it has no metrics yet")
     elif run.epoch > 1 and len(past.submissions) > 1:
         notes.append(f"run {run_id} was retried with changes, and is shown as it was last")
+    query = NodeQuery(deep=True, attempted=False, state="skipped", limit=_NODES)
+    skipped = {node.id for node in (await reader.nodes(run_id, query)).nodes}
     events = await reader.events_of(run_id, [node.id for node in page.nodes])
     ended = {each.node_id: each for each in events if isinstance(each, AttemptEnded)}
     return Compared(
@@ -76,5 +78,6 @@ async def _read(reader: EventReader, run_id: str, notes: list[str]) -> Compared:
         code=await asyncio.to_thread(code_of, past.submissions[-1]),
         previous=found_runs(past.plan.previous) if past.plans else {},
         nodes=page.nodes,
+        skipped=skipped,
         dependencies={node_id: end.dependencies for node_id, end in ended.items()},
     )

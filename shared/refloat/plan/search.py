@@ -31,7 +31,8 @@ POPULATION: Final = 8
 """How many trials make a generation of `pbt`, unless its settings say."""
 CURVE_POINTS: Final = 1000
 """Early stopping looks at no more than this many of a trial's first reports."""
-_PAGE_SIZES: Final = (256, 16, 1)
+LARGEST_PAGE: Final = 256
+_PAGE_SIZES: Final = (LARGEST_PAGE, 16, 1)
 """Only full pages are made, since one that grew would be a new blob with each request."""
 
 

@@ -70,6 +70,7 @@ class Compared:
     code: Code
     previous: dict[str, Json]
     nodes: Sequence[Node]
+    skipped: set[str]
     dependencies: dict[str, list[Dependency]]
     """By node, those of its last attempt."""
 
@@ -175,7 +176,7 @@ def _unless_skipped(rows: list[Difference], runs: list[Compared]) -> list[Differ
     known = {_name_of(dependency) for each in runs for dependency in _dependencies(each)}
     differing: set[str] = set()
     for pair in combinations(runs, 2):
-        skipped = {node.id for each in pair for node in each.nodes if node.state == "skipped"}
+        skipped = pair[0].skipped | pair[1].skipped
         one, other = (_by_name(_dependencies(each, skipped)) for each in pair)
         differing |= {name for name, _ in one.items() ^ other.items()}
     for row in rows:

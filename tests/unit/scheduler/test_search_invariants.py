@@ -1,10 +1,14 @@
 """A search on a bus that repeats, delays and reorders, with a scheduler that crashes."""
 
 import json
+from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
 
+from refloat.plan.search import Study, Trial, from_page
+from refloat_scheduler.core.searches import trials_so_far
+from refloat_scheduler.core.state import SearchState
 from tests.support.compiling import compile_text
 from tests.support.examples import examples
 from tests.support.simulation import Simulation, deliver_at_random, replay, snapshot
@@ -65,6 +69,28 @@ def test_the_tuner_is_asked_only_a_few_times_for_points_that_do_not_depend_on_re
     trials = simulation.run.nodes["t"].outputs["trials"]
     assert [each["params"]["x"] for each in trials] == list(range(100))
     assert sum(event.type == "TrialsWanted" for event in simulation.journal) <= 9
+
+
+def test_the_tuner_is_told_of_a_trial_that_ends_again_after_its_page_was_written():
+    study = Study(
+        space={},
+        objective={"metric": "m", "maximize": True},
+        strategies={},
+        collector={"names": []},
+    )
+    search = SearchState(study)
+    frame = SimpleNamespace(search=search, items=[{"x": n} for n in range(600)])
+
+    def states():
+        return [trial.state for page in trials_so_far(frame) for trial in from_page(page)]
+
+    for number in range(599):
+        search.record(Trial(number=number, params=frame.items[number], state="failed"))
+    assert (states(), len(search.pages)) == (["failed"] * 599 + ["running"], 2)
+    search.forget(300)
+    assert states() == ["failed"] * 300 + ["running"] + ["failed"] * 298 + ["running"]
+    search.record(Trial(number=300, params=frame.items[300], state="succeeded"))
+    assert (states().index("succeeded"), len(states())) == (300, 600)
 
 
 class Breeding(Simulation):

@@ -201,7 +201,7 @@ def reopen(run: RunState, reset: list[NodeState], groups: list[NodeState]) -> No
         node.user_spent = node.system_spent = 0
         node.stopping, node.first_at, node.omitted, node.effects = None, None, False, ""
         if frame.search:
-            frame.search.trials.pop(int(node.name), None)
+            frame.search.forget(int(node.name))
             frame.search.curves.pop(int(node.name), None)
             for rung in frame.search.rungs.values():
                 rung.pop(int(node.name), None)

@@ -7,7 +7,7 @@ is open at a time, so each proposal takes account of all earlier trials.
 from typing import Final
 
 from refloat.common.model import Json
-from refloat.plan.search import Trial
+from refloat.plan.search import LARGEST_PAGE, Trial, in_pages
 from refloat.protocol import internal
 from refloat.protocol.events import Cause, Event
 from refloat_scheduler.core.state import Frame, NodeState, SearchState
@@ -75,11 +75,12 @@ def spare_wanted(frame: Frame, count: int) -> int:
     return min(known, left, _MOST_SPARE) if study.is_blind else 0
 
 
-def trials_so_far(frame: Frame) -> list[Trial]:
-    """Return every trial that was proposed, including those that have not ended."""
+def trials_so_far(frame: Frame) -> list[str]:
+    """Return in pages every trial that was proposed, including those that have not ended."""
     assert frame.search is not None
-    ended = frame.search.trials
-    return [ended.get(n) or Trial(number=n, params=point) for n, point in enumerate(frame.items)]
+    ended, pages = frame.search.trials, frame.search.pages
+    rest = range(len(pages) * LARGEST_PAGE, len(frame.items))
+    return pages + in_pages([ended.get(n) or Trial(number=n, params=frame.items[n]) for n in rest])
 
 
 def _reason_to_end(frame: Frame, search: SearchState) -> tuple[str, Cause | None] | None:

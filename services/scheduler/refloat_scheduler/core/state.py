@@ -15,7 +15,7 @@ from refloat.common.model import Json
 from refloat.plan.codebase import FileIndex
 from refloat.plan.identity import IdentityHasher
 from refloat.plan.model import Graph, NodeSpec, Plan, RetryPolicy, Runnable
-from refloat.plan.search import Measures, Study, Trial
+from refloat.plan.search import LARGEST_PAGE, Measures, Study, Trial, in_pages
 from refloat.protocol.events import (
     Cause,
     Dependency,
@@ -74,6 +74,8 @@ class SearchState:
     study: Study
     trials: dict[int, Trial] = field(default_factory=dict)
     """The trials that have ended, by number."""
+    pages: list[str] = field(default_factory=list)
+    """The first of those in pages, so that no request to the tuner has to write them again."""
     curves: dict[int, list[float | None]] = field(default_factory=dict)
     """The objective's reported values for each trial that succeeded, for early stopping."""
     rungs: dict[int, dict[int, float]] = field(default_factory=dict)
@@ -96,17 +98,24 @@ class SearchState:
 
     def record(self, trial: Trial) -> None:
         """Note that a trial has ended."""
+        self.forget(trial.number)
         self.trials[trial.number], objective = trial, self.study.objective
+        page = range(len(self.pages) * LARGEST_PAGE, (len(self.pages) + 1) * LARGEST_PAGE)
+        if all(number in self.trials for number in reversed(page)):
+            self.pages += in_pages([self.trials[number] for number in page])
         self.failures += trial.state == "failed"
         if trial.state == "succeeded" and objective.losses(trial):
             rivals = trial, self.best or trial
             self.best = min(rivals, key=lambda each: (objective.losses(each) or [], each.number))
 
+    def forget(self, number: int) -> None:
+        self.trials.pop(number, None)
+        del self.pages[number // LARGEST_PAGE :]
+
     def reopened(self) -> "SearchState":
         """Its state for a resume, once the trials that are to run again have been taken out."""
-        search = SearchState(
-            self.study, {}, self.curves, self.rungs, self.parents, needs_end_check=True
-        )
+        search = SearchState(self.study, curves=self.curves, rungs=self.rungs, parents=self.parents)
+        search.needs_end_check = True
         for trial in self.trials.values():
             search.record(trial)
         return search

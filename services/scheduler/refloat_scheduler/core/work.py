@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias, TypedDict
 
 from refloat.plan.identity import digest
 from refloat.plan.model import Call, Resource, Reuse, Task
-from refloat.plan.search import in_pages
 from refloat.protocol import events, internal
 from refloat.protocol.audit_trail import AuditEntry, entry_for
 from refloat.protocol.events import Event, NodeEvent
@@ -161,7 +160,7 @@ def _node_work(run: RunState, node: NodeState, event: NodeEvent) -> Work | None:
                 **address,
                 seq=event.seq,
                 study=study,
-                trials=in_pages(trials),
+                trials=trials,
                 count=event.count,
                 spare=spare_wanted(node.inner, event.count),
             )
