@@ -66,7 +66,8 @@ def snapshot(run):
         for node in run.nodes.values()
     }
     agenda = [list(run.ending), list(run.to_stop), list(run.ready), run.unstarted, run.attempting]
-    agenda += [run.waiting, awaited_work(run), list(run.granted), run.pool_users, run.challenge]
+    agenda += [run.waiting, awaited_work(run), list(run.granted), run.pool_users]
+    agenda += [run.challenge, run.challenged_at]
     return [run.summary, run.commands, run.halt, run.halt_finals, frame(run.root), nodes, agenda]
 
 

@@ -147,9 +147,9 @@ def compile_source(
             _validate(plan, compiled.params, context, problems)
             _check_imports(plan, compiled.params, problems)
             fit_to_capabilities(plan, context.capabilities, problems)
+            problems.extend(mark_champions(plan))
         if not problems:
             apply_defaults(plan, context.environment.config, context.capabilities)
-            mark_champions(plan)
             compiled.plan = plan
     except yaml_tree.Unreadable as error:
         problems.append(error.problem)

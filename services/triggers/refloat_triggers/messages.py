@@ -29,7 +29,7 @@ from refloat_triggers.decisions import is_late
 from refloat_triggers.firing import Firer
 
 _AGAIN_AFTER: Final = 2
-_OF_RUN: Final = {"run_id", "name", "pipeline", "state", "labels", "cause"}
+_OF_RUN: Final = {"run_id", "name", "state", "labels", "cause"}
 
 
 class MessageTriggers:
@@ -42,7 +42,7 @@ class MessageTriggers:
         found = self._known.waiting_for(ending.project, "run", ending.pipeline_name)
         if found := [each for each in found if ending.state in each[1].trigger.states]:
             run = ending.model_dump(mode="json", include=_OF_RUN)
-            run["outputs"] = await self._outputs_of(ending)
+            run |= {"pipeline": ending.stored_version, "outputs": await self._outputs_of(ending)}
             key, time = f"{ending.run_uid}.{ending.epoch}", ending.finished_at
             occasion = Occasion(key=key, time=time, source=ending.run_id, chain=_chain(ending))
             occasion.values = {"run": run}

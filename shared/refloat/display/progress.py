@@ -98,7 +98,8 @@ def describe(projection: RunProjection, event: Event) -> str | None:
             return f"{event.node_id} cached from run {origin}"
         case events.NodeFinished(state="succeeded") if projection.node(event.node_id).attempts:
             last = projection.node(event.node_id).attempts[-1]
-            return f"{event.node_id} succeeded in {elapsed(last.started_at, last.finished_at)}"
+            took = elapsed(last.started_at, last.finished_at)
+            return f"{event.node_id} succeeded" + (f" in {took}" if took else "")
         case events.NodeFinished():
             reason = f": {one_line(event.reason)}" if event.reason else ""
             allowed = " (allowed)" if event.tolerated and not event.trial else ""

@@ -71,7 +71,8 @@ def headline(run: RunSummary) -> Text:
     cause = (
         f", triggered by {run.trigger.kind} {run.trigger.source}".rstrip() if run.trigger else ""
     )
-    origin = f" ({run.pipeline}{one_line(cause)})" if run.pipeline else ""
+    version = run.pipeline or (run.revised_from and f"revised from {run.revised_from}")
+    origin = f" ({version}{one_line(cause)})" if version else ""
     epoch = f", retried {count(run.epoch - 1, 'time')}" if run.epoch > 1 else ""
     return (
         plain(f"Run {run.run_id} ", "bold")
@@ -121,7 +122,7 @@ def run_table(runs: Sequence[ListedRun], *, with_submitters: bool, column: str) 
         started = f"{run.started_at.astimezone():%Y-%m-%d %H:%M:%S}" if run.started_at else ""
         took = elapsed(run.started_at, run.finished_at)
         labels = plain(one_line(", ".join(f"{k}={v}" for k, v in run.labels.items()), 60))
-        name = plain(run.pipeline or one_line(run.name, 40))
+        name = plain(run.pipeline or one_line(run.pipeline_name, 40))
         shown_state = state(run.state) + plain(", needs approval" * bool(run.approvals), "yellow")
         shown_state += plain(", being cancelled" * run.cancelling, "yellow")
         table.add_row(

@@ -481,6 +481,8 @@ class NodeSpec(Model):
     """It gets all of these at once. A group holds them until the nodes inside it have ended."""
     challenges: bool = False
     """Whether it decides if the run replaces a champion, which `Plan.previous` has found."""
+    follows_challenge: bool = False
+    """Whether it comes after such a node, and so may be a part of replacing the champion."""
     lasting_outputs: list[str] = Field(default_factory=list)
     """The outputs that a group or a loop gives even if it fails or is stopped."""
     body: Annotated[Task | Resource | Call | Loop | Search | Gate, Field(discriminator="kind")]

@@ -383,8 +383,8 @@ class Ending(Event):
     """All the run's labels from now on. It is null if they stay as they were."""
     outputs_so_far: SkipJsonSchema[dict[str, Json]] = Field(default_factory=dict)
     """If it did not succeed, the outputs that `previous` gives to a later run."""
-    champion_of: SkipJsonSchema[list[dict[str, str]]] = Field(default_factory=list)
-    """The labels of each champion that the run has replaced in this epoch."""
+    wins: SkipJsonSchema[list[tuple[datetime, dict[str, str]]]] = Field(default_factory=list)
+    """For each champion that the run has replaced, when it did, and the champion's labels."""
 
     @property
     def has_evaluated(self) -> bool:

@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
@@ -180,7 +180,10 @@ def _unless_skipped(rows: list[Difference], runs: list[Compared]) -> list[Differ
         one, other = (_by_name(_dependencies(each, skipped)) for each in pair)
         differing |= {name for name, _ in one.items() ^ other.items()}
     for row in rows:
-        row.differs &= row.name in differing or row.name not in known
+        # Two branches may each have read it, in different versions.
+        versions = [set(each.split(", ")) for each in row.values if each and row.name in known]
+        conflict = any(a - b and b - a for a, b in combinations(versions, 2))
+        row.differs &= conflict or row.name in differing or row.name not in known
     return rows
 
 
@@ -222,17 +225,25 @@ def changed_files(runs: list[Compared]) -> Iterator[FilePair]:
 
 def _diffs(runs: list[Compared], notes: list[str]) -> list[FileDiff]:
     diffs: list[FileDiff] = []
-    left_out: dict[str, None] = {}
+    left_out, same_text = dict[str, None](), dict[str, None]()
     for name, other, *pair in changed_files(runs):
         old, new = map(_lines, pair) if len(diffs) < MOST_DIFFS else (None, None)
         if old is None or new is None:
             left_out[name] = None
         elif text := "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:]):
             diffs.append(FileDiff(run_id=other.run.run_id, file=name, diff=text))
+        elif all(pair):
+            same_text[name] = None
+    if same_text:
+        notes.append(f"only line endings or a byte order mark differ in {_some(same_text)}")
     if left_out:
-        names = ", ".join(list(left_out)[:5]) + ", …" * (len(left_out) > 5)
+        names = _some(left_out)
         notes.append(f"there is no diff of {names}. `refloat get RUN --files DIR` gives all files")
     return diffs
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(list(names)[:5]) + ", …" * (len(names) > 5)
 
 
 def _lines(file: CodeFile | None) -> list[str] | None:
@@ -241,6 +252,6 @@ def _lines(file: CodeFile | None) -> list[str] | None:
         return []
     with suppress(UnicodeDecodeError):
         if file.data is not None and len(file.data) <= DIFF_BYTES:
-            lines = file.data.decode().splitlines()
+            lines = file.data.decode("utf-8-sig").splitlines()
             return lines if len(lines) <= _DIFF_LINES else None
     return None

@@ -54,6 +54,10 @@ class Row:
         return self.run.past_labels if b'"past_labels":[[' in self.data else []
 
     @property
+    def wins(self) -> list[tuple[datetime, dict[str, str]]]:
+        return self.run.wins if b'"wins":[[' in self.data else []
+
+    @property
     def run(self) -> ListedRun:
         return ListedRun.model_validate_json(self.data)
 
@@ -76,7 +80,9 @@ def filter_for(query: RunQuery) -> Callable[[Row], bool]:
         for label, equals, value in labels:
             if label not in run.labels or (equals and run.labels[label] != value):
                 return False
-        return not words or words in _plain(f"{run.run_id} {run.name} {run.pipeline}")
+        return not words or words in _plain(
+            f"{run.run_id} {run.name} {run.pipeline or run.stored_as}"
+        )
 
     return fits
 

@@ -153,11 +153,11 @@ class ListedRun(RunSummary):
     cause: Cause | None = None
     """Why it failed, or the first problem for which it was rejected. Its texts may be cut."""
     labelled_at: datetime | None = None
-    """When it last ended with other labels than it had before, or replaced a champion."""
+    """When it last ended with other labels than it had before."""
     past_labels: SkipJsonSchema[list[tuple[datetime, dict[str, str]]]] = Field(default_factory=list)
     """The last few sets of labels that a retry has replaced, each with its `labelled_at`."""
-    champion_of: SkipJsonSchema[list[dict[str, str]]] = Field(default_factory=list)
-    """The labels of the champions that it last replaced."""
+    wins: SkipJsonSchema[list[tuple[datetime, dict[str, str]]]] = Field(default_factory=list)
+    """The `wins` of all its epochs, with only the last for each champion."""
 
 
 class Run(RunSummary):

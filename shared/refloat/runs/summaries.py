@@ -121,8 +121,8 @@ def _add_to_listing(run: ListedRun, event: Event) -> None:
         if run.labelled_at:
             run.past_labels = [*run.past_labels, (run.labelled_at, run.labels)][-_PAST_LABELS:]
         run.labelled_at = event.time
-    if isinstance(event, events.Ending) and event.champion_of:
-        run.labelled_at, run.champion_of = event.time, event.champion_of
+    if isinstance(event, events.Ending) and (won := [labels for _, labels in event.wins]):
+        run.wins = [each for each in run.wins if each[1] not in won] + event.wins
 
 
 def _short_values(params: Mapping[str, Json]) -> dict[str, Json]:

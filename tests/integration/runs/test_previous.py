@@ -45,7 +45,7 @@ async def test_each_run_is_held_against_the_last_that_published(refloat, client,
     assert await train("first", 0.6) == ("succeeded", "true", None)
     assert await train("worse", 0.5) == ("succeeded", "false", "first")
     assert await train("broke", 0.7, gate) == ("failed", "true", None)
-    assert await train("best", 0.8) == ("succeeded", "true", "broke")
+    assert await train("equal", 0.7) == ("succeeded", "false", "broke")
 
     await client.delete("first")
     await client.delete("worse")
@@ -53,10 +53,10 @@ async def test_each_run_is_held_against_the_last_that_published(refloat, client,
     await client.retry("broke", params={"ending": "true"})
     assert outcome(await refloat.wait("broke")) == ("succeeded", "true", "first")
     assert await refloat.log("broke", "old") == "model 0.6\n"
-    assert await train("later", 0.75) == ("succeeded", "false", "best")
+    assert await train("best", 0.8) == ("succeeded", "true", "broke")
 
     # The retry publishes nothing, so what the run published before is still the best.
-    await client.retry("best", params={"auc": 0.1})
+    await client.retry("best", params={"auc": 0.1}, from_nodes=["publish"])
     assert outcome(await refloat.wait("best")) == ("succeeded", "false", "broke")
     assert await train("last", 0.78) == ("succeeded", "false", "best")
     assert await refloat.log("last", "old") == "model 0.8\n"
@@ -96,6 +96,7 @@ async def test_a_forced_cancel_works_out_no_label_and_takes_none_away(refloat, c
     await refloat.held()
     await client.cancel("forced", force=True)
     assert (await refloat.wait("forced")).labels == {}
+    await client.delete("forced")
 
     await refloat.submit(source, {"auc": 0.6}, run_id="asked")
     await refloat.held(2)

@@ -76,13 +76,15 @@ async def test_a_source_that_was_edited_alone_comes_back_as_it_ran(refloat, clie
 async def test_a_comparison_has_diffs_of_the_files_beside_the_modules(refloat, client, codebase):
     for run_id, seed in (("a", "7"), ("b", "8")):
         codebase.put("data/seed.txt", seed)
+        codebase.put("notes.txt", {"a": "x\n", "b": "\ufeffx\r\n"}[run_id])
         codebase.put("data/seed.txt.large", seed * 200_000)
         await refloat.run(codebase.write(CHAMPION), run_id=run_id)
     compared = await client._transport.compare(["a", "b"])
     assert [(each.file, each.diff) for each in compared.diffs] == [
         ("data/seed.txt", "@@ -1 +1 @@\n-7\n+8")
     ]
-    assert "there is no diff of data/seed.txt.large" in compared.notes[0]
+    assert compared.notes[0] == "only line endings or a byte order mark differ in notes.txt"
+    assert "there is no diff of data/seed.txt.large" in compared.notes[1]
 
 
 async def test_what_a_skipped_task_would_have_used_is_no_difference(refloat, client):
@@ -98,3 +100,16 @@ async def test_what_a_skipped_task_would_have_used_is_no_difference(refloat, cli
     for run_id, differing in (("skips", []), ("other", ["program of the system"])):
         rows = (await client._transport.compare(["all", run_id])).environment
         assert [each.name for each in rows if each.differs] == differing
+
+
+async def test_two_branches_that_ran_with_different_things_do_differ(refloat, client):
+    source = """
+        params: {fast: true}
+        tasks:
+          one: {when: "${{ params.fast }}", command: [ls]}
+          other: {when: "${{ !params.fast }}", command: [pwd]}
+    """
+    for run_id, fast in (("a", True), ("b", False)):
+        await refloat.run(source, {"fast": fast}, run_id=run_id)
+    rows = (await client._transport.compare(["a", "b"])).environment
+    assert [each.name for each in rows if each.differs] == ["program of the system"]

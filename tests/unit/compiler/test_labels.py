@@ -62,7 +62,8 @@ OF_B = "tasks.b.state"
     [
         ("command: [x]", f"command: [x], {READS}", OF_B, ["b"]),
         (f"command: [x], {READS}", "command: [x], after: [a]", OF_B, ["b"]),
-        ("command: [x]", f"tasks: {{t: {{command: [x], {READS}}}}}", OF_B, ["b"]),
+        ("command: [x]", f"tasks: {{t: {{command: [x]}}}}, {READS}", OF_B, ["b"]),
+        (f"command: [x], {READS}", "command: [x]", f"previous.p == null ? {OF_B} : 'no'", ["a"]),
         ("command: [x]", f"command: [x], {READS}", f"tasks.a.state + {OF_B}", ["b"]),
         ("command: [x]", "command: [x]", f"previous.p == null ? {OF_B} : 'no'", ["b"]),
         (f"command: [x], {READS}", "command: [x]", OF_B, []),
@@ -81,3 +82,17 @@ def test_runs_compete_only_for_a_label_that_depends_on_what_it_finds(a, b, label
         name for name, each in plan.graphs["main"].nodes.items() if each.challenges
     ] == challengers
     assert plan.previous["p"].is_champion == bool(challengers)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [f"for_each: [eu, us], command: [x], {READS}", f"tasks: {{t: {{command: [x], {READS}}}}}"],
+)
+def test_a_champions_label_cannot_read_the_state_of_what_succeeds_in_any_case(task):
+    [problem] = compile_text(f"""
+        name: n
+        previous: {{p: {{labels: {{won: succeeded}}}}}}
+        labels: {{won: "${{{{ {OF_B} }}}}"}}
+        tasks: {{b: {{{task}}}}}
+    """).problems
+    assert (problem.path, problem.fix[:16]) == ("labels.won", "Put b in a group")

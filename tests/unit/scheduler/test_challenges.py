@@ -44,24 +44,21 @@ def test_no_node_publishes_unless_its_run_holds_the_champion(data):
     assert (world.ledger, world.run.pool_users, world.run.challenge) == ([], {}, None)
     assert snapshot(replay(world.journal)) == snapshot(world.run)
     is_published = world.run.summary.labels.get("published") == "true"
-    assert bool(world.run.summary.champion_of) == is_published
+    assert bool(world.run.summary.wins) == is_published
 
 
-def test_the_run_holds_the_champion_until_it_ends_and_a_resume_does_not_win_again():
-    world = world_of({("last", 1): "hang"})
-    world.drain()
-    [ticket] = world.ledger
-    assert (ticket.portions[0].pool, ticket.state) == ("train[published=true]", "held")
-    world.command(events.RunCancelRequested)
-    world.drain()
-    won_at = world.run.summary.labelled_at
-    world.command(events.RunRetryRequested)
-    world.drain()
-    assert (world.run.summary.state, world.run.summary.labelled_at) == ("succeeded", won_at)
-
-    world.command(events.RunRetryRequested, from_nodes=["eu"])
-    world.drain()
-    assert world.run.summary.labelled_at == world.run.summary.finished_at
+def test_the_run_holds_the_champion_until_it_ends_and_again_for_what_follows():
+    world = world_of({("last", 1): "hang", ("last", 2): "hang"})
+    for command in (None, events.RunRetryRequested):
+        if command:
+            world.command(command)
+        world.drain()
+        [ticket] = world.ledger
+        assert (ticket.portions[0].pool, ticket.state) == ("train[published=true]", "held")
+        world.command(events.RunCancelRequested)
+        world.drain()
+        assert world.ledger == []
+        assert world.run.summary.wins == [(world.run.challenged_at, {"published": "true"})]
 
 
 def test_a_run_whose_champion_is_outdated_publishes_nothing():

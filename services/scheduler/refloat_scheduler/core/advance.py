@@ -216,7 +216,7 @@ def _start_node(run: RunState, node: NodeState, now: datetime) -> Event:
 def _pools_wanted(run: RunState, node: NodeState, scope: dict[str, Json]) -> Event | None:
     if run.unbounded or node.id in run.pool_users:
         return None
-    if node.spec.challenges and not run.challenge:
+    if challenges.must_ask(run, node):
         return challenges.request(run, node)
     return pools.request(node, scope) if node.spec.pools else None
 

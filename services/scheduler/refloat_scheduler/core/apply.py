@@ -132,7 +132,7 @@ def _apply_to_node(run: RunState, node: NodeState, event: NodeEvent) -> None:
             run.pool_users[node.id], run.uses_pools = event, True
             frames.move(run, node, Transition.ASK_POOL)
         case internal.PoolAnswered() if run.pool_users[node.id].challenges:
-            challenges.begin(run, run.pool_users[node.id])
+            challenges.begin(run, run.pool_users[node.id], event.time)
         case internal.PoolAnswered():
             frames.move(run, node, Transition.GRANT)
         case events.GateReached():

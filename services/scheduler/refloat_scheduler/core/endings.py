@@ -39,7 +39,7 @@ def ending_of(run: RunState, root: Frame) -> Ending:
             events.RunFailed(cause=faults[0]) if faults else events.RunSucceeded(outputs=outputs)
         )
     ending.labels = labels | run.submission.labels
-    ending.champion_of = challenges.won(run, ending.labels)
+    ending.wins = challenges.wins(run, ending.labels)
     ending.metrics = _metrics(root)
     if labels and not isinstance(ending, events.RunSucceeded):
         ending.outputs_so_far = _outputs(root.graph, root.scope, [])

@@ -51,7 +51,8 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
     retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
     previous = run.plan.previous if run.plan else {}
     if challenges.looks_again(run, command):
-        previous = {name: each for name, each in previous.items() if not each.is_champion}
+        stale = [each.labels for each in previous.values() if each.is_champion]
+        previous = {name: each for name, each in previous.items() if each.labels not in stale}
     return internal.CompileRequest(
         run_id=command.run_id,
         submission=submission,
@@ -128,6 +129,10 @@ def decide_retry(
         searches = (n for n in live.values() if n.inner and n.inner.search and command.trials)
         closure.add_groups(searches)
     _add_undone(run, closure, event, is_kept)
+    if challenges.looks_again(run, command):
+        _add_overwritten(run, event, is_kept)
+    else:
+        challenges.check_repeat(run, command, closure.reset | closure.groups)
     if revision:
         return event
     # These nodes created leftovers that have been removed, and later nodes may need them again.
@@ -136,11 +141,20 @@ def decide_retry(
         for n in live.values()
         if n.outcome == "succeeded" and not n.inner and not n.history.result
     )
-    event.nodes, event.groups = closure.outermost()
+    event.nodes, event.groups = closure.outermost(has_ended=run.summary.finished)
     if run.summary.finished:
         return event
     closure.check_idle()
     return events.NodesResumed(**event.model_dump(exclude={"revision"}, exclude_unset=True))
+
+
+def _add_overwritten(run: RunState, event: Reopening, is_kept: Callable[[str], bool]) -> None:
+    """What the run has published of its result so far, the new champion has replaced."""
+    for node in challenges.guarded(run):
+        inside = (node, *(node.inner.walk() if node.inner else ()))
+        done = [n.id for n in inside if n.history.result and not n.inner and not is_kept(n.id)]
+        event.outdated |= dict.fromkeys(done, "the champion has changed")
+        event.discard += done
 
 
 def _add_undone(
@@ -192,14 +206,15 @@ class _Closure:
             [(node, self.groups if node.inner else self.reset) for node in pending]
         )
 
-    def outermost(self) -> tuple[list[str], list[str]]:
+    def outermost(self, *, has_ended: bool) -> tuple[list[str], list[str]]:
         """Return the ids to reset and to reopen, without those inside a node that is reset."""
 
         # A group that needs pools cannot just go on, because it must get them again first.
         reset = self.reset | {
             name: node
             for name, node in self.groups.items()
-            if node.spec.pools or node.spec.challenges
+            if node.spec.pools
+            or (has_ended and (node.spec.challenges or node.spec.follows_challenge))
         }
 
         def stands(node_id: str) -> bool:

@@ -17,6 +17,7 @@ from refloat_scheduler.core.state import Frame, NodeState, RunState
 
 _NO_EFFECT: Final = {
     "retry": True, "timeout": True, "interruptible": True, "cache": True, "reuse": True,
+    "challenges": True, "follows_challenge": True,
     "body": {
         "origins": True, "requests": True, "limits": True, "parallelism": True, "graph": True,
         "each": True, "study": {"trials"}, "pod": {"lines"}, "manifest": {"lines"},

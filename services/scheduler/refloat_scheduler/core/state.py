@@ -412,6 +412,8 @@ class RunState:
     """The nodes that hold pools or wait for them, in the order in which they asked."""
     challenge: PoolWanted | None = None
     """The pools that the run itself holds until it ends. See `challenges`."""
+    challenged_at: datetime | None = None
+    """When it last got those, in any epoch."""
     uses_pools: bool = False
     """Whether any node ever has, so that the ledger may know of the run."""
     alarms: list[Alarm] = field(default_factory=list)

@@ -31,7 +31,7 @@ export const isArtifact = (value) =>
   value.metadata !== null;
 
 /** A run's pipeline, stored or not, as the filter by name takes it. */
-export const pipelineOf = (run) => run.pipeline?.split("@")[0] || run.name;
+export const pipelineOf = (run) => (run.pipeline ?? run.revised_from)?.split("@")[0] || run.name;
 
 /** The name that an artifact's file or folder was written under. */
 export const nameOf = (artifact) => (artifact.uri ?? "").split("/").at(-1);

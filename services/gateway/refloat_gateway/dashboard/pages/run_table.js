@@ -1,5 +1,5 @@
 // The table of runs, with parameters and metrics as columns that sort, and a box to pick each run.
-import { asMetric, asParameter, asText, cut, isArtifact, took } from "../core/format.js";
+import { asMetric, asParameter, asText, cut, isArtifact, pipelineOf, took } from "../core/format.js";
 import { changed, link, runLink, versionLink } from "../core/route.js";
 import { isTeam } from "../core/session.js";
 import { BriefTime, Linked, RunState } from "../parts/basics.js";
@@ -93,7 +93,7 @@ export function RunTable({ runs, halted = {}, columns = [], sort, picked = [], o
     <tbody>${runs.map(
       (run) => html`<tr key=${run.run_id}>
       ${onPick && html`<td class="pick"><input type="checkbox" aria-label="Compare ${run.run_id}" checked=${picked.includes(run.run_id)} onChange=${() => onPick(run.run_id)} /></td>`}
-      <td class="title"><a href=${runLink(run.run_id)}>${run.run_id}</a><small>${run.pipeline ? html`<a class="plain" href=${versionLink(run.pipeline)}>${run.pipeline}</a>` : run.name}</small></td>
+      <td class="title"><a href=${runLink(run.run_id)}>${run.run_id}</a><small>${run.pipeline ? html`<a class="plain" href=${versionLink(run.pipeline)}>${run.pipeline}</a>` : pipelineOf(run)}</small></td>
       <td title=${run.cause?.message}><${RunState} run=${run} halted=${reasons.get(run.run_id)} /></td>
       <td class="wide"><${BriefTime} at=${run.started_at} /></td>
       <td class="number wide">${(run.finished_at || !reasons.has(run.run_id)) && took(run.started_at, run.finished_at)}</td>

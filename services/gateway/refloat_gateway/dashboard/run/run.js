@@ -61,6 +61,7 @@ const Facts = ({ run, isHalted }) => html`<p class="facts">
   <code>${run.run_id}</code><${Time} at=${run.started_at} />${!isHalted && html`<span>${took(run.started_at, run.finished_at)}</span>`}<span>${run.backend}</span>
   ${isTeam() && run.submitted_by && html`<a href=${link("audit", { name: run.run_id })} title="See who did what">by ${run.submitted_by}</a>`}
   ${run.pipeline && html`<a href=${versionLink(run.pipeline)}>${run.pipeline}</a>`}
+  ${run.revised_from && html`<a href=${versionLink(run.revised_from)}>revised from ${run.revised_from}</a>`}
   ${run.git && html`<${Commit} git=${run.git} />`}
   ${run.trigger && html`<span>triggered by <${Occasion} of=${run.trigger} />${!run.trigger.source && html` for <${Time} at=${run.trigger.time} />`}</span>`}
   ${run.priority !== 0 && html`<span>priority ${run.priority}</span>`}
