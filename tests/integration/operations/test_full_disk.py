@@ -70,7 +70,13 @@ def test_work_is_paused_and_goes_on_once_there_is_room(disk, cli, tmp_path):
     wait_until(lambda: f"the disk of {disk} is full" in running.err)
     assert psutil.Process(pid).status() in (psutil.STATUS_STOPPED, psutil.STATUS_DISK_SLEEP)
     assert "is full" in cli("why", "r").out
-    assert "REFLOAT_MIN_FREE" in cli("run", write(tmp_path, QUICK, "quick.yaml"), code=2).err
+
+    def refusal():
+        submitting = cli.start("submit", write(tmp_path, QUICK, "quick.yaml"))
+        return submitting.process.wait() and submitting.finish(2).err
+
+    # For a moment, the scheduler goes by the room that it found for the first run.
+    assert "REFLOAT_MIN_FREE" in wait_until(refusal)
     (tmp_path / "gate").touch()
     filler.unlink()
     assert [rules(node) for node in running.finish().json["nodes"]] == [[None], [None]]
