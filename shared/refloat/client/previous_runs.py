@@ -53,7 +53,7 @@ class PreviousRuns:
         """Say which run has become a champion since this one looked, or return "" if none has."""
         reader = self._reader.within(run.project, is_confined=True)
         runs = await _other_runs(reader, run.pipeline_name, run.run_id, None)
-        for wanted in champions(previous).values():
+        for wanted in champions(previous):
             try:
                 found, since = await _latest(reader, runs, wanted)
             except Refused as error:

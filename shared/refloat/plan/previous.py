@@ -33,5 +33,5 @@ def found_runs(previous: dict[str, Previous]) -> dict[str, Json]:
     return {name: each.found for name, each in previous.items()}
 
 
-def champions(previous: dict[str, Previous]) -> dict[str, Previous]:
-    return {name: each for name, each in previous.items() if each.is_champion}
+def champions(previous: dict[str, Previous]) -> list[Previous]:
+    return [each for each in previous.values() if each.is_champion]

@@ -92,17 +92,19 @@ def compare(runs: list[Compared], notes: list[str]) -> Comparison:
             rows.sort(key=lambda row: not row.differs)
         return rows[:_ROWS]
 
-    return Comparison(
+    compared = Comparison(
         runs=[RunSummary(**dict(each.run)) for each in runs],
         metrics=section("metrics", _metrics),
         params=section("parameters", lambda each: _params(each.run)),
         code=section("code", lambda each: _code(each.run, each.code)),
-        data=_unless_skipped(section("data", _data), runs),
-        environment=_unless_skipped(section("the environment", _environment), runs),
+        data=section("data", _data),
+        environment=section("the environment", _environment),
         labels=section("labels", lambda each: each.run.labels),
         diffs=_diffs(runs, notes),
         notes=notes,
     )
+    _discount_skipped([*compared.data, *compared.environment], runs)
+    return compared
 
 
 def _rows(columns: list[Mapping[str, Json]]) -> list[Difference]:
@@ -171,7 +173,7 @@ def _environment(each: Compared) -> dict[str, Json]:
     return {"back end": each.run.backend, **found}
 
 
-def _unless_skipped(rows: list[Difference], runs: list[Compared]) -> list[Difference]:
+def _discount_skipped(rows: list[Difference], runs: list[Compared]) -> None:
     """What a task ran with in one run is no difference to another run that has skipped it."""
     known = {_name_of(dependency) for each in runs for dependency in _dependencies(each)}
     differing: set[str] = set()
@@ -184,7 +186,6 @@ def _unless_skipped(rows: list[Difference], runs: list[Compared]) -> list[Differ
         versions = [set(each.split(", ")) for each in row.values if each and row.name in known]
         conflict = any(a - b and b - a for a, b in combinations(versions, 2))
         row.differs &= conflict or row.name in differing or row.name not in known
-    return rows
 
 
 def _dependencies(each: Compared, skipped: Set[str] = frozenset()) -> Iterator[Dependency]:

@@ -78,10 +78,13 @@ def looks_again(run: RunState, command: RunRetryRequested) -> bool:
     )
 
 
+def is_guarded(node: NodeState) -> bool:
+    """Whether another run undoes the node's work when it becomes the champion."""
+    return node.spec.challenges or node.spec.follows_challenge
+
+
 def guarded(run: RunState) -> list[NodeState]:
-    """The nodes whose work another run undoes when it becomes the champion."""
-    nodes = run.root.nodes.values() if run.root else ()
-    return [node for node in nodes if node.spec.challenges or node.spec.follows_challenge]
+    return list(filter(is_guarded, run.root.nodes.values())) if run.root else []
 
 
 def check_repeat(run: RunState, command: RunRetryRequested, rerunning: Container[str]) -> None:
@@ -101,7 +104,7 @@ def _decided(run: RunState) -> list[NodeState]:
 
 
 def _champions(run: RunState) -> list[Previous]:
-    return list(champions(run.plan.previous).values()) if run.plan else []
+    return champions(run.plan.previous) if run.plan else []
 
 
 def _pool_of(run: RunState, champion: Previous) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 
 from refloat.common.errors import Refused
 from refloat.common.problems import Problem, quote, suggest
+from refloat.plan.previous import champions
 from refloat.protocol import events, internal
 from refloat.protocol.events import Reopening, Revision, RunRetryRequested
 from refloat.protocol.node_ids import ancestors
@@ -51,7 +52,7 @@ def compile_request(run: RunState, command: RunRetryRequested) -> internal.Compi
     retry = command.model_copy(update=light | {"if_epoch": run.summary.epoch})
     previous = run.plan.previous if run.plan else {}
     if challenges.looks_again(run, command):
-        stale = [each.labels for each in previous.values() if each.is_champion]
+        stale = [each.labels for each in champions(previous)]
         previous = {name: each for name, each in previous.items() if each.labels not in stale}
     return internal.CompileRequest(
         run_id=command.run_id,
@@ -151,10 +152,7 @@ def decide_retry(
 def _add_overwritten(run: RunState, event: Reopening, is_kept: Callable[[str], bool]) -> None:
     """What the run has published of its result so far, the new champion has replaced."""
     for node in challenges.guarded(run):
-        inside = (node, *(node.inner.walk() if node.inner else ()))
-        done = [n.id for n in inside if n.history.result and not n.inner and not is_kept(n.id)]
-        event.outdated |= dict.fromkeys(done, "the champion has changed")
-        event.discard += done
+        _discard(event, _results_in(node, is_kept), "the champion has changed")
 
 
 def _add_undone(
@@ -169,15 +167,24 @@ def _add_undone(
             each for n in fresh if n.inner and n.id in closure.reset for each in n.inner.walk()
         ]
         for node, reason in list(undone_by_finally(run, fresh)):
-            inside = (node, *(node.inner.walk() if node.inner else ()))
-            # An object that Refloat has removed itself is made again in any case.
-            undone = [
-                n.id for n in inside if n.history.result and not n.inner and not is_kept(n.id)
-            ]
+            undone = _results_in(node, is_kept)
             if undone and undone[0] not in event.outdated:
-                event.outdated |= dict.fromkeys(undone, reason)
-                event.discard += undone  # The cache would not do the work again either.
+                _discard(event, undone, reason)
                 closure.add([node])
+
+
+def _results_in(node: NodeState, is_kept: Callable[[str], bool]) -> list[str]:
+    """The ids of the node, or of those inside it, that have a result which `--keep` does not name.
+
+    An object that Refloat has removed itself has none, and is made again in any case.
+    """
+    inside = (node, *(node.inner.walk() if node.inner else ()))
+    return [n.id for n in inside if n.history.result and not n.inner and not is_kept(n.id)]
+
+
+def _discard(event: Reopening, node_ids: list[str], reason: str) -> None:
+    event.outdated |= dict.fromkeys(node_ids, reason)
+    event.discard += node_ids  # The cache would not do the work again either.
 
 
 class _Closure:
@@ -213,8 +220,7 @@ class _Closure:
         reset = self.reset | {
             name: node
             for name, node in self.groups.items()
-            if node.spec.pools
-            or (has_ended and (node.spec.challenges or node.spec.follows_challenge))
+            if node.spec.pools or (has_ended and challenges.is_guarded(node))
         }
 
         def stands(node_id: str) -> bool:
