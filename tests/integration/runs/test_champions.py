@@ -71,6 +71,8 @@ async def test_a_late_retry_publishes_only_the_best_and_then_sets_the_bar(
 
     with pytest.raises(Refused, match="could run publish again with a worse result"):
         await client.retry("new", params={"auc": 0.6})
+    with pytest.raises(Refused, match="could run publish again with a worse result"):
+        await client.retry("new", params={"auc": 0.6}, keep_nodes=["publish"])
     replacing = {"params": {"auc": 0.9}, "from_nodes": ["publish"]}
     for run_id, options in (("failed", {}), ("old", replacing)):
         await client.retry(run_id, **options)

@@ -88,13 +88,16 @@ def guarded(run: RunState) -> list[NodeState]:
 
 
 def check_repeat(run: RunState, command: RunRetryRequested, rerunning: Container[str]) -> None:
-    """A run is never compared with itself, so it replaces its own win only if someone says so."""
+    """A run is never compared with itself, so it replaces its own win only if someone says so.
+
+    Keeping the node is no way out, since the run would then give a score that it never published.
+    """
     for node in _decided(run) if run.summary.wins else ():
-        if node.id in rerunning and node.id not in (*command.from_nodes, *command.keep_nodes):
+        if node.id in rerunning and node.id not in command.from_nodes:
             message = (
                 f"run {command.run_id} has become a champion, and this retry could run {node.id}"
                 " again with a worse result. Start a new run, which is compared with it. Or pass"
-                f" --keep {node.id}, or --from {node.id} to replace the result in any case."
+                f" --from {node.id} to replace the result in any case."
             )
             raise Refused("conflict", message)
 
