@@ -94,6 +94,7 @@ async def test_a_run_that_has_filled_the_server_can_be_ended_and_deleted(refloat
     [summary] = await client.list()
 
     async def is_explained():
+        await fill_what_is_left()  # Each message that a service acknowledges frees a little room.
         return "storage is full" in str(await find_stalls(bus, summary))
 
     await eventually(is_explained)
