@@ -4,15 +4,23 @@ import json
 import signal
 import socket
 import subprocess
+from collections import deque
 
 from refloat_cli.embedded.server_program import find_server
 from tests.support.waiting import wait_until
 
+_recent_ports = deque(maxlen=100)
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """The system may offer a port again until it is in use, and one server may need several."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        if port not in _recent_ports:
+            _recent_ports.append(port)
+            return port
 
 
 class Nats:
